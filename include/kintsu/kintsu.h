@@ -1,0 +1,338 @@
+/* kintsu: a CUDA allocator that stitches free fragments back together.
+ *
+ * No set-up call is needed, and every function may be called from any thread. A call that fails
+ * changes no live block, prints nothing, and leaves its reason in kintsu_last_error(). Callbacks
+ * run on the calling thread with no lock held, so they may call kintsu.
+ *
+ * A struct that starts with `struct_size` only ever gains fields at its end. Set that field to
+ * sizeof the struct: kintsu reads and writes no further. */
+#ifndef KINTSU_KINTSU_H
+#define KINTSU_KINTSU_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define KINTSU_VERSION "0.1.0"
+#define KINTSU_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef enum kintsu_status {
+    KINTSU_OK = 0,
+    KINTSU_ERR_ARGUMENT = 1,     /* A NULL result pointer, an absurd size, no such device. */
+    KINTSU_ERR_NO_MEMORY = 2,    /* The device, or the limit, has no room. */
+    KINTSU_ERR_HOST_MEMORY = 3,  /* No host memory for kintsu's records, or no address space. */
+    KINTSU_ERR_NO_DRIVER = 4,    /* No usable CUDA driver, or no GPU. */
+    KINTSU_ERR_DRIVER = 5,       /* A driver call failed. */
+    KINTSU_ERR_POINTER = 6,      /* A foreign, interior or already freed pointer. */
+    KINTSU_ERR_STALE = 7,        /* A generation or pool that has ended, or never existed. */
+    KINTSU_ERR_BUSY = 8,         /* Something must end first: a child generation, a capture. */
+    KINTSU_ERR_CAPTURE = 9,      /* Not possible on a stream that is being captured. */
+    KINTSU_ERR_OPTION = 10,      /* An unknown option or a bad value. */
+    KINTSU_ERR_FORKED = 11,      /* This is a forked child of a process that used kintsu. */
+    KINTSU_ERR_UNSUPPORTED = 12, /* The device, the driver or the context cannot do this. */
+    KINTSU_ERR_CORRUPT = 13      /* kintsu_check found an inconsistency. */
+} kintsu_status;
+
+/* The constant's name, such as "KINTSU_ERR_POINTER". */
+KINTSU_API const char *kintsu_status_name(kintsu_status status);
+
+/* Why this thread's latest failed call failed. Valid until the thread's next call. */
+KINTSU_API const char *kintsu_last_error(void);
+
+/* The version of the library that is loaded. */
+KINTSU_API const char *kintsu_version(void);
+
+/* ---- Allocating and freeing ---- */
+
+/* The same type as cudaStream_t and CUstream. */
+typedef struct CUstream_st *kintsu_stream;
+
+/* Ids are never reused. Zero means none. */
+typedef uint64_t kintsu_generation;
+typedef uint64_t kintsu_pool;
+
+/* Accepted wherever a device ordinal is. */
+#define KINTSU_CURRENT_DEVICE (-1)
+
+/* Like cudaMalloc: memory on the current device, aligned to 512 bytes, that any stream may use at
+ * once. A size of zero gives NULL. On failure *ptr is NULL. */
+KINTSU_API kintsu_status kintsu_malloc(void **ptr, size_t size);
+
+/* Like cudaFree: waits for the device, and for the peers that can reach it. Between
+ * kintsu_capture_begin and kintsu_capture_end it does not wait, and holds the memory back instead.
+ * Freeing NULL does nothing. */
+KINTSU_API kintsu_status kintsu_free(void *ptr);
+
+/* Like cudaMallocAsync: memory on the stream's device, for work that is ordered after this point
+ * of `stream`. */
+KINTSU_API kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_stream stream);
+
+/* Like cudaFreeAsync: the allocation and every use of the block must be ordered before this point
+ * of `stream`, except uses on streams named by kintsu_record_stream. Any block may be freed by
+ * either free, and the stream may be destroyed right afterwards. */
+KINTSU_API kintsu_status kintsu_free_async(void *ptr, kintsu_stream stream);
+
+/* Declares that `stream` uses the block too. Once freed, the block is not reused until that stream
+ * has finished all it had been given by the time of the free. The stream may be destroyed first. */
+KINTSU_API kintsu_status kintsu_record_stream(void *ptr, kintsu_stream stream);
+
+enum {
+    /* Allocate in the order of `stream`. Without it, `stream` is ignored, as in kintsu_malloc. */
+    KINTSU_REQUEST_ASYNC = 1,
+    /* `device` is set. Without it, the stream's device or the current one is used. */
+    KINTSU_REQUEST_DEVICE = 2,
+    /* Someone else, such as a framework, frees this block: kintsu_generation_free leaves it. */
+    KINTSU_REQUEST_MANAGED = 4
+};
+
+typedef struct kintsu_request {
+    uint32_t struct_size;
+    uint32_t flags;
+    size_t size;
+    size_t alignment; /* Zero, or a power of two up to 1 GiB. */
+    kintsu_stream stream;
+    kintsu_pool pool; /* Allocate in this pool, on its device, even outside a capture. */
+    const void *site; /* The call site to report. NULL means the caller. */
+    int32_t device;
+    int32_t unused;
+} kintsu_request;
+
+/* The general form of kintsu_malloc and kintsu_malloc_async. */
+KINTSU_API kintsu_status kintsu_allocate(void **ptr, const kintsu_request *request);
+
+/* ---- The fast path ---- */
+
+/* Lets calls on `stream` skip the driver altogether. The caller promises to detach the stream
+ * before destroying it, and to announce any capture it joins with kintsu_capture_begin. The legacy
+ * default stream is always attached; the per-thread one cannot be. */
+KINTSU_API kintsu_status kintsu_stream_attach(kintsu_stream stream);
+KINTSU_API kintsu_status kintsu_stream_detach(kintsu_stream stream);
+
+/* ---- Looking inside ---- */
+
+/* What a range of addresses is, and which line of the balance sheet counts it. */
+typedef enum kintsu_range_kind {
+    KINTSU_RANGE_LIVE = 0,
+    KINTSU_RANGE_POOLED = 1,
+    KINTSU_RANGE_PENDING = 2,
+    KINTSU_RANGE_IDLE = 3,
+    KINTSU_RANGE_SPLIT = 4,
+    KINTSU_RANGE_LENT = 5 /* Backs a stitched block, and is counted there. */
+} kintsu_range_kind;
+
+typedef struct kintsu_range {
+    uint32_t struct_size;
+    uint32_t kind; /* A kintsu_range_kind. */
+    void *base;
+    size_t size;                  /* For a live block, as requested. */
+    size_t rounded_size;          /* The bytes that the range covers. */
+    kintsu_generation generation; /* Of a live block. */
+    kintsu_pool pool;
+    kintsu_stream stream; /* The stream that allocated a live block; it may be gone by now. */
+    const void *site;     /* The code address that allocated a live block. */
+    int32_t device;
+    uint32_t stitched; /* 1 for a live block that is made of several ranges. */
+} kintsu_range;
+
+/* The range is valid during the call. Return false to stop. */
+typedef bool (*kintsu_visitor)(const kintsu_range *range, void *user);
+
+/* Finds the live block that holds `ptr`, which may point into its middle. */
+KINTSU_API kintsu_status kintsu_lookup(const void *ptr, kintsu_range *block);
+
+/* Visits the device's ranges as they stood at one instant: each heap in address order, then the
+ * stitched blocks. */
+KINTSU_API kintsu_status kintsu_walk(int device, kintsu_visitor visit, void *user);
+
+/* Writes "function+0x1c (./app+0x11a9)", as far as it is known, and returns `text`. */
+KINTSU_API const char *kintsu_describe_site(const void *site, char *text, size_t capacity);
+
+/* In bytes: reserved = requested + rounding + pooled + pending + idle + split. */
+typedef struct kintsu_sheet {
+    uint64_t reserved;  /* Device memory held. */
+    uint64_t requested; /* Live blocks, as asked for. */
+    uint64_t rounding;  /* Live blocks' padding to 512 bytes. */
+    uint64_t pooled;    /* Free, but held for a pool's graphs. */
+    uint64_t pending;   /* Free, but queued work may still use it. */
+    uint64_t idle;      /* Free and safe, in whole pages. */
+    uint64_t split;     /* Free and safe, but sharing a page: the only true fragmentation. */
+} kintsu_sheet;
+
+typedef struct kintsu_stats {
+    uint32_t struct_size;
+    int32_t device;
+    kintsu_sheet now;
+    kintsu_sheet at_peak; /* As it stood when `reserved` was highest. */
+    uint64_t peak_requested;
+    uint64_t peak_allocated; /* Of requested + rounding. */
+    uint64_t limit;          /* Zero if there is none. */
+    uint64_t device_total;
+    uint64_t device_free;
+    uint64_t outside; /* Used by contexts, other libraries and other processes. */
+
+    uint64_t live_blocks;
+    uint64_t peak_live_blocks;
+    uint64_t stitched_blocks; /* Among the live ones. */
+    uint64_t inactive_blocks; /* Unbroken runs of free bytes. */
+    uint64_t split_blocks;    /* Those runs that hold split bytes. */
+    uint64_t pending_blocks;  /* Those runs that hold pending bytes. */
+    uint64_t pages;
+    uint64_t cached_views;
+
+    /* Totals since the start. */
+    uint64_t allocations;
+    uint64_t frees;
+    uint64_t out_of_memory_errors;
+    uint64_t waits; /* Requests that waited for the device. */
+    uint64_t wait_timeouts;
+    uint64_t views_built;
+    uint64_t views_reused;
+    uint64_t create_calls;
+    uint64_t release_calls;
+    uint64_t map_calls;
+    uint64_t unmap_calls;
+    uint64_t set_access_calls;
+    uint64_t event_records;
+} kintsu_stats;
+
+/* Never waits. A device that kintsu has not used reports zeros, and gets no context. */
+KINTSU_API kintsu_status kintsu_get_stats(int device, kintsu_stats *stats);
+KINTSU_API kintsu_status kintsu_reset_peaks(int device);
+
+/* Recounts every device from its raw state, and names the first disagreement. */
+KINTSU_API kintsu_status kintsu_check(void);
+
+/* ---- How much to hold ---- */
+
+/* Gives wholly free pages back to the driver until at most `keep_bytes` are reserved or none are
+ * left, waiting for queued work that may still use them. `released_bytes` may be NULL. */
+KINTSU_API kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes);
+
+/* Grows now, so that at least `bytes` are reserved. */
+KINTSU_API kintsu_status kintsu_reserve(int device, size_t bytes);
+
+/* Caps the reserved bytes, and trims down to the cap as far as live blocks allow. Zero lifts it. */
+KINTSU_API kintsu_status kintsu_set_limit(int device, size_t bytes);
+
+typedef struct kintsu_oom {
+    uint32_t struct_size;
+    int32_t device;
+    size_t size;
+    uint32_t attempt; /* 1 at the request's first failure. */
+    uint32_t unused;
+    kintsu_sheet sheet;
+    const char *message;
+} kintsu_oom;
+
+/* Return true, after freeing something, to have the request tried again. A request that fails
+ * inside the callback does not call it again. */
+typedef bool (*kintsu_oom_callback)(const kintsu_oom *oom, void *user);
+KINTSU_API kintsu_status kintsu_set_oom_callback(kintsu_oom_callback callback, void *user);
+
+/* Lets kernels on `peer` reach all present and future memory of `device`. */
+KINTSU_API kintsu_status kintsu_enable_peer_access(int device, int peer);
+
+/* ---- Generations ---- */
+
+#define KINTSU_MAX_GENERATION_DEPTH 64
+
+/* Opens a generation inside this thread's current one, and makes it current. Each block belongs to
+ * the generation that was current on the thread that allocated it. */
+KINTSU_API kintsu_status kintsu_generation_begin(kintsu_generation *generation);
+
+/* Makes the parent current again but leaves the generation open, so that the next one to begin is
+ * its sibling and the two overlap. */
+KINTSU_API kintsu_status kintsu_generation_leave(kintsu_generation generation);
+
+/* Makes an open generation, or none (zero), current on this thread. */
+KINTSU_API kintsu_status kintsu_generation_enter(kintsu_generation generation);
+
+KINTSU_API kintsu_generation kintsu_generation_current(void);
+
+/* Ends the generation, and frees each of its blocks in the order of the stream that allocated it,
+ * or like kintsu_free if none did. Blocks in pools and managed blocks move to the parent. Refused
+ * while a child is open. */
+KINTSU_API kintsu_status kintsu_generation_free(kintsu_generation generation);
+
+/* Ends the generation and frees nothing. The survivors are shown to `visit` (which may be NULL),
+ * oldest first. They and any open children move to the parent. */
+KINTSU_API kintsu_status kintsu_generation_close(kintsu_generation generation, kintsu_visitor visit,
+                                                 void *user);
+
+/* Moves a block to the parent of its generation. */
+KINTSU_API kintsu_status kintsu_generation_keep(void *ptr);
+
+/* ---- CUDA graphs ---- */
+
+/* A private pool keeps its addresses mapped and reuses them only inside itself, because replays
+ * write to them unseen. Graphs that share a pool must not run at the same time. */
+KINTSU_API kintsu_status kintsu_pool_create(int device, kintsu_pool *pool);
+
+/* Call before cudaStreamBeginCapture on `stream`. Until kintsu_capture_end, which follows
+ * cudaStreamEndCapture, requests on any stream in that capture come from the pool, and kintsu does
+ * nothing on the device that could break a capture. A pool serves one capture at a time. */
+KINTSU_API kintsu_status kintsu_capture_begin(kintsu_pool pool, kintsu_stream stream);
+KINTSU_API kintsu_status kintsu_capture_end(kintsu_pool pool);
+
+/* Call after the last launch of the pool's graphs; they may still be running. Live blocks in the
+ * pool stay valid until they are freed. */
+KINTSU_API kintsu_status kintsu_pool_release(kintsu_pool pool);
+
+/* ---- Options ---- */
+
+/* The environment variable KINTSU_CONF ("limit=20GiB,max_views=64") is read first, so these calls
+ * override it. While it holds a mistake, every call that needs a device reports that mistake. */
+KINTSU_API kintsu_status kintsu_set_option(const char *name, const char *value);
+KINTSU_API kintsu_status kintsu_get_option(const char *name, uint64_t *value);
+
+/* Sets several options from text in the form of KINTSU_CONF: all of them, or on error none. */
+KINTSU_API kintsu_status kintsu_configure(const char *text);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* Under `nvcc --default-stream per-thread`, stream 0 means the thread's own stream. Only the
+ * caller's translation unit knows that, so the translation happens here. */
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+static inline kintsu_stream kintsu_own_stream(kintsu_stream stream) {
+    return stream ? stream : (kintsu_stream)0x2;
+}
+static inline kintsu_status kintsu_allocate_per_thread(void **ptr, const kintsu_request *request) {
+    if (!request || request->struct_size < sizeof *request) return kintsu_allocate(ptr, request);
+    kintsu_request own = *request;
+    own.stream = kintsu_own_stream(own.stream);
+    return kintsu_allocate(ptr, &own);
+}
+#endif
+
+#ifdef __cplusplus
+/* Typed pointers need no cast, as with cudaMalloc. Inlined so that the call site is the user's. */
+template <class T>
+__attribute__((always_inline)) inline kintsu_status kintsu_malloc(T **ptr, size_t size) {
+    return kintsu_malloc((void **)(void *)ptr, size);
+}
+template <class T>
+__attribute__((always_inline)) inline kintsu_status kintsu_malloc_async(T **ptr, size_t size,
+                                                                        kintsu_stream stream) {
+    return kintsu_malloc_async((void **)(void *)ptr, size, stream);
+}
+#endif
+
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+#define kintsu_allocate(ptr, ...) kintsu_allocate_per_thread(ptr, __VA_ARGS__)
+#define kintsu_malloc_async(ptr, size, stream)                                                     \
+    kintsu_malloc_async(ptr, size, kintsu_own_stream(stream))
+#define kintsu_free_async(ptr, stream) kintsu_free_async(ptr, kintsu_own_stream(stream))
+#define kintsu_record_stream(ptr, stream) kintsu_record_stream(ptr, kintsu_own_stream(stream))
+#define kintsu_capture_begin(pool, stream) kintsu_capture_begin(pool, kintsu_own_stream(stream))
+#define kintsu_stream_attach(stream) kintsu_stream_attach(kintsu_own_stream(stream))
+#endif
+
+#endif
