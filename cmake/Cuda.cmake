@@ -1,0 +1,18 @@
+# Sets KINTSU_HAVE_CUDA. Only the GPU tests and the speed benchmarks need the toolkit.
+set(KINTSU_HAVE_CUDA OFF)
+if(KINTSU_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # Code for Hopper, and PTX that every other GPU since Turing can compile.
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90)
+  endif()
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    enable_language(CUDA)
+    find_package(CUDAToolkit REQUIRED)
+    set(KINTSU_HAVE_CUDA ON)
+  endif()
+endif()
+if(NOT KINTSU_HAVE_CUDA)
+  message(STATUS "Building without the CUDA toolkit: the GPU tests will be skipped")
+endif()

@@ -1,0 +1,77 @@
+# kintsu          lib/libkintsu.so
+# kintsu_archive  lib/libkintsu.a, in which only the public names are global
+# kintsu_static   the same code with its internals linkable, for the command and the tests
+# kintsu_sim      the simulated driver
+include(CheckCCompilerFlag)
+include(CheckIPOSupported)
+
+file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/*.c)
+file(GLOB sim_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/sim/*.c)
+
+set(core_flags -fPIC -fvisibility=hidden -fno-semantic-interposition -fno-plt)
+check_c_compiler_flag(-mtls-dialect=gnu2 KINTSU_HAVE_TLS_DESCRIPTORS)
+if(KINTSU_HAVE_TLS_DESCRIPTORS)
+  list(APPEND core_flags -mtls-dialect=gnu2)
+endif()
+
+# The fast path spans several files.
+set(use_lto OFF)
+if(NOT KINTSU_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  check_ipo_supported(RESULT use_lto LANGUAGES C)
+endif()
+
+add_library(kintsu_interface INTERFACE)
+target_include_directories(kintsu_interface INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kintsu_interface INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(kintsu_objects OBJECT ${core_sources})
+target_compile_options(kintsu_objects PRIVATE ${core_flags})
+target_link_libraries(kintsu_objects PRIVATE kintsu_interface)
+
+# nodelete: thread destructors and fork handlers point into the library for good.
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+add_library(kintsu SHARED $<TARGET_OBJECTS:kintsu_objects>)
+target_link_libraries(kintsu PUBLIC kintsu_interface PRIVATE kintsu_host_allocator)
+target_link_options(kintsu PRIVATE ${core_flags}
+  LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now
+  $<$<NOT:$<BOOL:${KINTSU_SANITIZE}>>:LINKER:--no-undefined>)
+set_target_properties(kintsu PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+set_target_properties(kintsu kintsu_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
+
+# An archive has no export list, so the objects are first linked into one, whose hidden symbols can
+# then be made local.
+set(prelink_flags ${core_flags})
+if(use_lto)
+  list(APPEND prelink_flags ${CMAKE_C_COMPILE_OPTIONS_IPO})
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    list(APPEND prelink_flags -flinker-output=nolto-rel)
+  endif()
+endif()
+set(prelinked ${PROJECT_BINARY_DIR}/kintsu.o)
+add_custom_command(OUTPUT ${prelinked}
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${prelink_flags} $<TARGET_OBJECTS:kintsu_objects>
+          -o ${prelinked}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${prelinked}
+  DEPENDS kintsu_objects $<TARGET_OBJECTS:kintsu_objects>
+  COMMENT "Prelinking the objects of libkintsu.a" COMMAND_EXPAND_LISTS VERBATIM)
+add_library(kintsu_archive STATIC ${prelinked})
+target_link_libraries(kintsu_archive PUBLIC kintsu_interface kintsu_host_allocator)
+set_target_properties(kintsu_archive PROPERTIES
+  OUTPUT_NAME kintsu LINKER_LANGUAGE C ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+if(use_lto)
+  add_library(kintsu_static STATIC ${core_sources})
+  target_compile_options(kintsu_static PRIVATE ${core_flags})
+else()
+  add_library(kintsu_static STATIC $<TARGET_OBJECTS:kintsu_objects>)
+endif()
+target_include_directories(kintsu_static INTERFACE ${PROJECT_SOURCE_DIR}/alloc)
+target_link_libraries(kintsu_static PUBLIC kintsu_interface kintsu_host_allocator)
+
+if(sim_sources)
+  add_library(kintsu_sim STATIC ${sim_sources})
+  target_link_libraries(kintsu_sim PUBLIC kintsu_static)
+else()
+  add_library(kintsu_sim INTERFACE)
+endif()

@@ -1,0 +1,33 @@
+/* The `main` of every Check program. It ends with "N passed, N failed, N skipped", and exits with
+ * 0, with 1 after a failure, or with 77 if everything was skipped.
+ *
+ * Each test runs in a process of its own, with KINTSU_CONF unset and 300 s to finish. Check's own
+ * variables apply: CK_RUN_CASE=name, CK_FORK=no, CK_VERBOSITY=verbose, CK_DEFAULT_TIMEOUT. */
+#ifndef KINTSU_TESTS_HARNESS_H
+#define KINTSU_TESTS_HARNESS_H
+
+#include <check.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each test program defines this. */
+Suite *test_suite(void);
+
+/* Prints "SKIPPED what: why", and counts it. Call it from test_suite() for tests that are left
+ * out, or once from a test, which must then return. */
+void harness_skip(const char *what, const char *why);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* Ends the running test as skipped. */
+#define SKIP_TEST(why)                                                                             \
+    do {                                                                                           \
+        harness_skip(tcase_name(), why);                                                           \
+        return;                                                                                    \
+    } while (0)
+
+#endif
