@@ -25,7 +25,8 @@ struct sim_config {
     bool no_peers;
 };
 
-/* NULL if the host has no memory. A NULL config means all defaults. */
+/* NULL if the host has no memory; running out of it later stops the process. A NULL config means
+ * all defaults. */
 struct sim *sim_create(const struct sim_config *config);
 void sim_destroy(struct sim *sim);
 const struct driver *sim_driver(struct sim *sim);
@@ -35,6 +36,14 @@ const struct driver *sim_driver(struct sim *sim);
 /* Like cudaSetDevice for this thread, which starts with none; -1 goes back to that. Here a default
  * stream (NULL too) means that of the thread's device, or of device 0. */
 void sim_set_device(struct sim *sim, int device);
+
+/* Like cuCtxCreate: until its next sim_set_device, the thread's context is not a primary one, nor
+ * is that of the streams it creates. */
+void sim_use_private_context(struct sim *sim);
+
+/* Like cudaDeviceReset: the device's work ends and its streams die, and its default streams get new
+ * ids. Mapped memory and the table's events survive. */
+void sim_device_reset(struct sim *sim, int device);
 
 /* A blocking stream is ordered with the legacy stream, and its capture makes that one unusable. */
 kintsu_stream sim_stream_create(struct sim *sim, int device, bool blocking);
@@ -57,7 +66,8 @@ void sim_stream_wait(struct sim *sim, kintsu_stream waiter, kintsu_stream other)
 void sim_capture_begin(struct sim *sim, kintsu_stream stream);
 struct sim_graph *sim_capture_end(struct sim *sim, kintsu_stream stream);
 
-/* Queues the graph's nodes, at the addresses that they were captured with. */
+/* Queues the graph's nodes as one launch, at the addresses that they were captured with, and after
+ * the graph's earlier launches on any stream. */
 void sim_graph_launch(struct sim *sim, const struct sim_graph *graph, kintsu_stream stream);
 void sim_graph_destroy(struct sim_graph *graph);
 
@@ -89,12 +99,13 @@ void sim_on_wait(struct sim *sim, void (*hook)(void *user), void *user);
 struct sim_counts {
     /* Held now, over all devices. */
     uint64_t handles, handle_bytes, mappings, reservations, reserved_address_bytes, events;
-    uint64_t context_mask; /* Devices that have a context. */
+    uint64_t context_mask; /* Devices that open_device has given a context. */
     /* Since the start. */
     uint64_t peak_handle_bytes;
     uint64_t calls; /* Of every entry but now_ns. */
     uint64_t creates, releases, maps, unmaps, event_records, device_event_records;
-    uint64_t blocking_waits, synchronizes;
+    uint64_t blocking_waits; /* Calls of event_wait with a timeout that met unfinished work. */
+    uint64_t synchronizes;
     uint64_t violations;
 };
 

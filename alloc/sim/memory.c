@@ -1,0 +1,348 @@
+/* Reservations, handles and mappings. In backed mode a handle is a stretch of one sparse file. */
+#include "state.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Unbacked addresses start here, far from the host's own heap and stacks. */
+#define FIRST_ADDRESS (UINT64_C(1) << 44)
+
+static kintsu_status refuse(const char *call, uint64_t addr, uint64_t bytes, const char *reason) {
+    return fail(KINTSU_ERR_DRIVER, "%s of %" PRIu64 " bytes at %#" PRIx64 " refused: %s", call,
+                bytes, addr, reason);
+}
+
+static bool is_granular(const struct sim *sim, uint64_t value) {
+    return (value & (sim->config.granularity - 1)) == 0;
+}
+
+static uint64_t align_up(uint64_t value, uint64_t alignment) {
+    return (value + alignment - 1) & ~(alignment - 1);
+}
+
+static void *pointer_to(uint64_t addr) {
+    return (void *)(uintptr_t)addr;
+}
+
+/* Inaccessible host addresses: at `addr`, or anywhere if that is zero. */
+static void *host_reserve(uint64_t addr, uint64_t bytes) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (addr ? MAP_FIXED : 0);
+    return mmap(pointer_to(addr), bytes, PROT_NONE, flags, -1, 0);
+}
+
+/* ---- Reservations ---- */
+
+/* The number of reservations that start at or before `addr`. */
+static size_t reservations_up_to(const struct sim *sim, uint64_t addr) {
+    size_t low = 0;
+    for (size_t high = sim->counts.reservations; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (sim->reservations[middle].addr > addr)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static struct sim_reservation *reservation_holding(struct sim *sim, uint64_t addr, uint64_t bytes) {
+    size_t count = reservations_up_to(sim, addr);
+    if (!count) return NULL;
+    struct sim_reservation *found = &sim->reservations[count - 1];
+    return bytes <= found->bytes && addr - found->addr <= found->bytes - bytes ? found : NULL;
+}
+
+/* First fit, so that freed addresses come back, as they do from the real driver. */
+static uint64_t place_unbacked(const struct sim *sim, uint64_t bytes, uint64_t alignment) {
+    uint64_t addr = align_up(FIRST_ADDRESS, alignment);
+    for (size_t i = 0; i < sim->counts.reservations; i++) {
+        const struct sim_reservation *next = &sim->reservations[i];
+        if (addr + bytes <= next->addr) break;
+        addr = align_up(next->addr + next->bytes, alignment);
+    }
+    return addr;
+}
+
+static uint64_t place_backed(uint64_t bytes, uint64_t alignment) {
+    void *padded = host_reserve(0, bytes + alignment);
+    if (padded == MAP_FAILED) return 0;
+    uint64_t addr = align_up((uintptr_t)padded, alignment);
+    uint64_t lead = addr - (uintptr_t)padded;
+    if (lead) munmap(padded, lead);
+    munmap(pointer_to(addr + bytes), alignment - lead);
+    return addr;
+}
+
+static kintsu_status reserve(void *ctx, int device, uint64_t bytes, uint64_t alignment,
+                             uint64_t *addr) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "reserve", device));
+    if (!bytes || !is_granular(sim, bytes) || (alignment & (alignment - 1)))
+        return refuse("reserve", 0, bytes, "a bad size or alignment");
+    if (alignment < sim->config.granularity) alignment = sim->config.granularity;
+    uint64_t start = 0;
+    if (bytes <= sim->config.address_space_bytes - sim->counts.reserved_address_bytes)
+        start = sim->config.backed ? place_backed(bytes, alignment)
+                                   : place_unbacked(sim, bytes, alignment);
+    if (!start)
+        return fail(KINTSU_ERR_HOST_MEMORY, "no room for %" PRIu64 " bytes of addresses", bytes);
+
+    size_t count = sim->counts.reservations;
+    if (count == sim->reservation_capacity) {
+        sim->reservation_capacity = 2 * count + 8;
+        sim->reservations =
+            sim_realloc(sim->reservations, sim->reservation_capacity * sizeof *sim->reservations);
+    }
+    size_t at = reservations_up_to(sim, start);
+    struct sim_reservation *slot = &sim->reservations[at];
+    memmove(slot + 1, slot, (count - at) * sizeof *slot);
+    *slot = (struct sim_reservation){.addr = start, .bytes = bytes};
+    sim->counts.reservations++;
+    sim->counts.reserved_address_bytes += bytes;
+    *addr = start;
+    return KINTSU_OK;
+}
+
+static kintsu_status unreserve(void *ctx, int device, uint64_t addr, uint64_t bytes) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "unreserve", device));
+    struct sim_reservation *slot = reservation_holding(sim, addr, bytes);
+    if (!slot || slot->bytes != bytes)
+        return refuse("unreserve", addr, bytes, "not one whole reservation");
+    if (slot->mapped_count) return refuse("unreserve", addr, bytes, "it still holds mappings");
+    if (sim->config.backed) munmap(pointer_to(addr), bytes);
+    sim->counts.reservations--;
+    sim->counts.reserved_address_bytes -= bytes;
+    size_t later = sim->counts.reservations - (size_t)(slot - sim->reservations);
+    memmove(slot, slot + 1, later * sizeof *slot);
+    return KINTSU_OK;
+}
+
+/* ---- Handles ---- */
+
+static uint64_t free_on(const struct sim *sim, int device) {
+    const struct sim_device *books = &sim->devices[device];
+    return sim->config.capacity_bytes - books->held_bytes - books->outside_bytes;
+}
+
+static kintsu_status free_bytes(void *ctx, int device, uint64_t *bytes) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "free_bytes", device));
+    *bytes = free_on(sim, device);
+    return KINTSU_OK;
+}
+
+bool sim_set_outside_bytes(struct sim *sim, int device, uint64_t bytes) {
+    SIM_LOCKED(sim);
+    KINTSU_ASSERT(device >= 0 && device < sim->config.device_count);
+    if (bytes > sim->config.capacity_bytes - sim->devices[device].held_bytes) return false;
+    sim->devices[device].outside_bytes = bytes;
+    return true;
+}
+
+static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *id) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "create", device));
+    if (!bytes || !is_granular(sim, bytes))
+        return refuse("create", 0, bytes, "not a multiple of the granularity");
+    if (bytes > free_on(sim, device))
+        return fail(KINTSU_ERR_NO_MEMORY, "device %d has no room for %" PRIu64 " bytes", device,
+                    bytes);
+    if (sim->config.backed && ftruncate(sim->backing_file, (off_t)(sim->backing_bytes + bytes)))
+        return fail(KINTSU_ERR_NO_MEMORY, "the host cannot back %" PRIu64 " more bytes", bytes);
+
+    struct sim_handle *handle = sim_alloc(sizeof *handle);
+    *handle = (struct sim_handle){.id = ++sim->last_id,
+                                  .bytes = bytes,
+                                  .file_offset = sim->backing_bytes,
+                                  .references = 1,
+                                  .device = device};
+    sim_index_add(&sim->handles, handle->id, handle);
+    sim->backing_bytes += bytes;
+    sim->devices[device].held_bytes += bytes;
+    struct sim_counts *counts = &sim->counts;
+    counts->creates++;
+    counts->handles++;
+    counts->handle_bytes += bytes;
+    if (counts->handle_bytes > counts->peak_handle_bytes)
+        counts->peak_handle_bytes = counts->handle_bytes;
+    *id = handle->id;
+    return KINTSU_OK;
+}
+
+static void drop_handle(void *record) {
+    struct sim_handle *handle = record;
+    if (--handle->references) return;
+    free(handle->usage.spans);
+    free(handle);
+}
+
+static kintsu_status find_handle(struct sim *sim, const char *call, int device, uint64_t id,
+                                 struct sim_handle **handle) {
+    TRY(sim_enter_device(sim, call, device));
+    *handle = sim_index_find(&sim->handles, id);
+    if (*handle && (*handle)->device == device) return KINTSU_OK;
+    return sim_crash(sim, "%s of handle %" PRIu64 ", which device %d does not hold", call, id,
+                     device);
+}
+
+static kintsu_status release(void *ctx, int device, uint64_t id) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    struct sim_handle *handle = NULL;
+    TRY(find_handle(sim, "release", device, id, &handle));
+    /* The real driver would keep the memory until the last unmap, unseen by the accounts. */
+    if (handle->mapped_count)
+        sim_flag(sim, "release of handle %" PRIu64 ", which is still mapped", id);
+    else if (sim->config.backed)
+        (void)fallocate(sim->backing_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                        (off_t)handle->file_offset, (off_t)handle->bytes);
+    sim_index_remove(&sim->handles, id);
+    sim->devices[device].held_bytes -= handle->bytes;
+    sim->counts.releases++;
+    sim->counts.handles--;
+    sim->counts.handle_bytes -= handle->bytes;
+    drop_handle(handle);
+    return KINTSU_OK;
+}
+
+/* ---- Mappings ---- */
+
+static uint64_t granule_of(const struct sim *sim, uint64_t addr) {
+    return addr >> __builtin_ctzll(sim->config.granularity);
+}
+
+struct sim_mapping *sim_mapping_at(const struct sim *sim, uint64_t addr) {
+    return sim_index_find(&sim->granules, granule_of(sim, addr));
+}
+
+void sim_mapping_drop(struct sim_mapping *mapping) {
+    if (--mapping->references) return;
+    drop_handle(mapping->handle);
+    free(mapping);
+}
+
+static kintsu_status map(void *ctx, int device, uint64_t addr, uint64_t bytes, uint64_t id) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    struct sim_handle *handle = NULL;
+    TRY(find_handle(sim, "map", device, id, &handle));
+    if (!is_granular(sim, addr)) return refuse("map", addr, bytes, "misaligned");
+    if (bytes != handle->bytes) return refuse("map", addr, bytes, "not the whole handle");
+    struct sim_reservation *reservation = reservation_holding(sim, addr, bytes);
+    if (!reservation) return refuse("map", addr, bytes, "not inside one reservation");
+    for (uint64_t at = addr; at < addr + bytes; at += sim->config.granularity)
+        if (sim_mapping_at(sim, at)) return refuse("map", addr, bytes, "it overlaps a mapping");
+    if (sim->config.backed && mmap(pointer_to(addr), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED,
+                                   sim->backing_file, (off_t)handle->file_offset) == MAP_FAILED)
+        return fail(KINTSU_ERR_NO_MEMORY, "the host cannot hold another mapping");
+
+    struct sim_mapping *mapping = sim_alloc(sizeof *mapping);
+    *mapping = (struct sim_mapping){.addr = addr, .handle = handle};
+    for (uint64_t at = addr; at < addr + bytes; at += sim->config.granularity) {
+        sim_index_add(&sim->granules, granule_of(sim, at), mapping);
+        mapping->references++;
+    }
+    handle->references++;
+    handle->mapped_count++;
+    reservation->mapped_count++;
+    sim->counts.maps++;
+    sim->counts.mappings++;
+    return KINTSU_OK;
+}
+
+static kintsu_status unmap(void *ctx, int device, uint64_t addr, uint64_t bytes) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "unmap", device));
+    struct sim_mapping *mapping = sim_mapping_at(sim, addr);
+    if (!mapping || mapping->addr != addr || mapping->handle->bytes != bytes)
+        return refuse("unmap", addr, bytes, "not one whole mapping");
+    if (sim->config.backed && host_reserve(addr, bytes) == MAP_FAILED)
+        return refuse("unmap", addr, bytes, "the host cannot split its mapping");
+    if (mapping->running)
+        sim_flag(sim, "unmap of %#" PRIx64 ", which unfinished work still uses", addr);
+    for (uint64_t at = addr; at < addr + bytes; at += sim->config.granularity)
+        sim_index_remove(&sim->granules, granule_of(sim, at));
+    mapping->handle->mapped_count--;
+    sim->reservations[reservations_up_to(sim, addr) - 1].mapped_count--;
+    sim->counts.unmaps++;
+    sim->counts.mappings--;
+    mapping->references -= granule_of(sim, bytes) - 1;
+    sim_mapping_drop(mapping);
+    return KINTSU_OK;
+}
+
+static bool is_run_of_mappings(struct sim *sim, uint64_t addr, uint64_t bytes) {
+    if (!bytes || !reservation_holding(sim, addr, bytes)) return false;
+    uint64_t at = addr;
+    while (at < addr + bytes) {
+        const struct sim_mapping *mapping = sim_mapping_at(sim, at);
+        if (!mapping || mapping->addr != at) return false;
+        at += mapping->handle->bytes;
+    }
+    return at == addr + bytes;
+}
+
+static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t bytes,
+                                uint64_t mask) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "set_access", device));
+    uint64_t reachable = sim->config.no_peers
+                             ? UINT64_C(1) << device
+                             : UINT64_MAX >> (MAX_DEVICES - sim->config.device_count);
+    if (!mask || (mask & ~reachable)) return refuse("set_access", addr, bytes, "bad devices");
+    if (!is_run_of_mappings(sim, addr, bytes))
+        return refuse("set_access", addr, bytes, "not a run of whole mappings");
+    if (sim->config.backed && mprotect(pointer_to(addr), bytes, PROT_READ | PROT_WRITE))
+        return fail(KINTSU_ERR_NO_MEMORY, "the host cannot open the mappings");
+    for (uint64_t at = addr; at < addr + bytes;) {
+        struct sim_mapping *mapping = sim_mapping_at(sim, at);
+        mapping->access_mask |= mask;
+        at += mapping->handle->bytes;
+    }
+    return KINTSU_OK;
+}
+
+bool sim_translate(struct sim *sim, const void *ptr, struct sim_place *place) {
+    SIM_LOCKED(sim);
+    const struct sim_mapping *mapping = sim_mapping_at(sim, (uintptr_t)ptr);
+    if (!mapping) return false;
+    *place = (struct sim_place){.handle = mapping->handle->id,
+                                .handle_bytes = mapping->handle->bytes,
+                                .offset = (uintptr_t)ptr - mapping->addr,
+                                .access_mask = mapping->access_mask,
+                                .device = mapping->handle->device};
+    return true;
+}
+
+void sim_memory_fill_table(struct driver *driver) {
+    driver->free_bytes = free_bytes;
+    driver->reserve = reserve;
+    driver->unreserve = unreserve;
+    driver->create = create;
+    driver->release = release;
+    driver->map = map;
+    driver->unmap = unmap;
+    driver->set_access = set_access;
+}
+
+static void drop_granule(void *mapping) {
+    sim_mapping_drop(mapping);
+}
+
+void sim_memory_destroy(struct sim *sim) {
+    sim_index_clear(&sim->granules, drop_granule);
+    sim_index_clear(&sim->handles, drop_handle);
+    for (size_t i = 0; sim->config.backed && i < sim->counts.reservations; i++)
+        munmap(pointer_to(sim->reservations[i].addr), sim->reservations[i].bytes);
+    free(sim->reservations);
+}
