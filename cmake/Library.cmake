@@ -2,17 +2,14 @@
 # kintsu_archive  lib/libkintsu.a, in which only the public names are global
 # kintsu_static   the same code with its internals linkable, for the command and the tests
 # kintsu_sim      the simulated driver
-include(CheckCCompilerFlag)
 include(CheckIPOSupported)
 
 file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/*.c)
 file(GLOB sim_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/sim/*.c)
 
+# Not -mtls-dialect=gnu2: in a dlopened library, glibc 2.36 on x86-64 clobbers the caller's vector
+# registers at each thread's first use of a thread-local variable, which silently corrupts values.
 set(core_flags -fPIC -fvisibility=hidden -fno-semantic-interposition -fno-plt)
-check_c_compiler_flag(-mtls-dialect=gnu2 KINTSU_HAVE_TLS_DESCRIPTORS)
-if(KINTSU_HAVE_TLS_DESCRIPTORS)
-  list(APPEND core_flags -mtls-dialect=gnu2)
-endif()
 
 # The fast path spans several files.
 set(use_lto OFF)
