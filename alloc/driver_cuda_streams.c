@@ -1,0 +1,230 @@
+/* The real driver's streams and events.
+ *
+ * The entries on the allocator's fast path first try the bare CUDA call. Whatever is out of the
+ * ordinary (no context, another device's, one that was reset) makes that fail without effect, and
+ * the call is then made again during a visit. */
+#include "driver_cuda.h"
+#include "host.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#define SLOW_PATH __attribute__((cold, noinline))
+
+#define NS_PER_SECOND 1000000000
+#define SPIN_NS 50000
+#define LONGEST_SLEEP_NS 1000000
+
+/* Stands for a capture whose id the driver does not tell. */
+#define UNNAMED_CAPTURE UINT64_MAX
+
+/* A device reset frees the CUDA event, which must then never be touched. So `handle` is good only
+ * while the primary context still has `context_id`, which is written second and read first. */
+struct driver_event {
+    _Atomic(cuda_event) handle;
+    _Atomic cuda_u64 context_id;
+    int device;
+};
+
+static kintsu_status stream_device(void *ctx, kintsu_stream stream, int *device) {
+    (void)ctx;
+    cuda_context context = NULL;
+    TRY(CUDA_CALL(StreamGetCtx, stream, &context));
+    return cuda_device_of_context(context, "stream's", device);
+}
+
+SLOW_PATH static kintsu_status visit_for_id(int device, kintsu_stream stream, cuda_u64 *id) {
+    CUDA_VISIT(device);
+    return CUDA_CALL(StreamGetId, stream, id);
+}
+
+static kintsu_status stream_id(void *ctx, int device, kintsu_stream stream, uint64_t *id) {
+    (void)ctx;
+    cuda_u64 raw = 0;
+    if (!cuda_stream_is_at_hand(device, stream) || libcuda.StreamGetId(stream, &raw) != CUDA_OK)
+        TRY(visit_for_id(device, stream, &raw));
+    *id = raw + 1; /* CUDA does not promise to avoid zero. */
+    return KINTSU_OK;
+}
+
+SLOW_PATH static kintsu_status visit_for_capture(int device, kintsu_stream stream,
+                                                 uint64_t *capture) {
+    CUDA_VISIT(device);
+    unsigned state = CUDA_NOT_CAPTURING;
+    uint64_t id = 0;
+    cuda_result result = libcuda.StreamGetCaptureInfo(stream, &state, &id, NULL, NULL, NULL);
+    if (result != CUDA_CAPTURE_IMPLICIT) TRY(cuda_check("cuStreamGetCaptureInfo", result));
+    if (result == CUDA_OK && state == CUDA_NOT_CAPTURING)
+        *capture = 0;
+    else
+        *capture = id ? id : UNNAMED_CAPTURE;
+    return KINTSU_OK;
+}
+
+static kintsu_status stream_capture(void *ctx, int device, kintsu_stream stream,
+                                    uint64_t *capture) {
+    (void)ctx;
+    unsigned state = CUDA_NOT_CAPTURING;
+    if (!cuda_stream_is_at_hand(device, stream) ||
+        libcuda.StreamIsCapturing(stream, &state) != CUDA_OK || state != CUDA_NOT_CAPTURING)
+        return visit_for_capture(device, stream, capture);
+    *capture = 0;
+    return KINTSU_OK;
+}
+
+static kintsu_status check_query(const char *call, cuda_result result, bool *done) {
+    *done = result == CUDA_OK;
+    return result == CUDA_NOT_READY ? KINTSU_OK : cuda_check(call, result);
+}
+
+static kintsu_status stream_is_idle(void *ctx, int device, kintsu_stream stream, bool *idle) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    return check_query("cuStreamQuery", libcuda.StreamQuery(stream), idle);
+}
+
+/* CUDA_OK if the event's handle may be used, and a gone context if the device was reset. */
+static inline cuda_result event_state(const struct driver_event *event) {
+    cuda_u64 id = 0;
+    cuda_result result = libcuda.CtxGetId(cuda_primary(event->device), &id);
+    if (result != CUDA_OK) return result;
+    return id == atomic_load(&event->context_id) ? CUDA_OK : CUDA_CONTEXT_DESTROYED;
+}
+
+/* During a visit. */
+static kintsu_status make_handle(struct driver_event *event) {
+    cuda_u64 id = 0;
+    cuda_event handle = NULL;
+    TRY(CUDA_CALL(CtxGetId, cuda_primary(event->device), &id));
+    TRY(CUDA_CALL(EventCreate, &handle, CUDA_EVENT_UNTIMED));
+    atomic_store(&event->handle, handle);
+    atomic_store(&event->context_id, id);
+    return KINTSU_OK;
+}
+
+/* During a visit. */
+static kintsu_status renew_after_reset(struct driver_event *event) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (event_state(event) == CUDA_OK) return KINTSU_OK;
+    pthread_mutex_lock(&lock);
+    kintsu_status status = event_state(event) == CUDA_OK ? KINTSU_OK : make_handle(event);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static kintsu_status event_create(void *ctx, int device, struct driver_event **event) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    struct driver_event *made = host_alloc(sizeof *made);
+    if (!made) return KINTSU_ERR_HOST_MEMORY;
+    made->device = device;
+    kintsu_status status = make_handle(made);
+    if (status == KINTSU_OK)
+        *event = made;
+    else
+        host_free(made);
+    return status;
+}
+
+static kintsu_status destroy_handle(const struct driver_event *event) {
+    CUDA_VISIT(event->device);
+    return CUDA_CALL(EventDestroy, atomic_load(&event->handle));
+}
+
+static void event_destroy(void *ctx, struct driver_event *event) {
+    (void)ctx;
+    error_mute();
+    if (event_state(event) == CUDA_OK) (void)destroy_handle(event);
+    error_unmute();
+    host_free(event);
+}
+
+SLOW_PATH static kintsu_status visit_to_record(struct driver_event *event, kintsu_stream stream) {
+    CUDA_VISIT(event->device);
+    TRY(renew_after_reset(event));
+    return CUDA_CALL(EventRecord, atomic_load(&event->handle), stream);
+}
+
+static kintsu_status event_record(void *ctx, struct driver_event *event, kintsu_stream stream) {
+    (void)ctx;
+    if (event_state(event) == CUDA_OK && cuda_stream_is_at_hand(event->device, stream) &&
+        libcuda.EventRecord(atomic_load(&event->handle), stream) == CUDA_OK)
+        return KINTSU_OK;
+    return visit_to_record(event, stream);
+}
+
+static kintsu_status event_record_device(void *ctx, struct driver_event *event) {
+    (void)ctx;
+    if (!libcuda.CtxRecordEvent)
+        return fail(KINTSU_ERR_UNSUPPORTED, "cuCtxRecordEvent needs a driver for CUDA 12.5");
+    CUDA_VISIT(event->device);
+    TRY(renew_after_reset(event));
+    return CUDA_CALL(CtxRecordEvent, cuda_primary(event->device), atomic_load(&event->handle));
+}
+
+static uint64_t now_ns(void *ctx) {
+    (void)ctx;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static kintsu_status poll_event(const struct driver_event *event, bool *done) {
+    cuda_result state = event_state(event);
+    *done = cuda_context_is_gone(state);
+    if (*done) return KINTSU_OK;
+    TRY(cuda_check("cuCtxGetId", state));
+    CUDA_VISIT(event->device);
+    return check_query("cuEventQuery", libcuda.EventQuery(atomic_load(&event->handle)), done);
+}
+
+/* CUDA has no wait with a timeout. Sleeping for an eighth of the time waited so far keeps the
+ * overshoot in proportion to the wait. */
+static kintsu_status event_wait(void *ctx, struct driver_event *event, uint64_t timeout_ns,
+                                bool *done) {
+    TRY(poll_event(event, done));
+    if (*done || !timeout_ns) return KINTSU_OK;
+    uint64_t start_ns = now_ns(ctx);
+    for (uint64_t waited_ns = 0; !*done && waited_ns < timeout_ns;
+         waited_ns = now_ns(ctx) - start_ns) {
+        if (waited_ns > SPIN_NS) {
+            uint64_t sleep_ns = waited_ns / 8 < LONGEST_SLEEP_NS ? waited_ns / 8 : LONGEST_SLEEP_NS;
+            if (sleep_ns > timeout_ns - waited_ns) sleep_ns = timeout_ns - waited_ns;
+            (void)nanosleep(&(struct timespec){.tv_nsec = (long)sleep_ns}, NULL);
+        }
+        TRY(poll_event(event, done));
+    }
+    return KINTSU_OK;
+}
+
+SLOW_PATH static kintsu_status visit_to_synchronize(int device) {
+    CUDA_VISIT(device);
+    return cuda_check("cuCtxSynchronize", libcuda.CtxSynchronize());
+}
+
+/* The bare call is relaxed as well: a capture on another device must not notice it. */
+static kintsu_status synchronize(void *ctx, int device) {
+    (void)ctx;
+    unsigned mode = CUDA_RELAXED_MODE;
+    if (!cuda_stream_is_at_hand(device, STREAM_LEGACY) ||
+        libcuda.ThreadExchangeStreamCaptureMode(&mode) != CUDA_OK)
+        return visit_to_synchronize(device);
+    cuda_result result = libcuda.CtxSynchronize();
+    (void)libcuda.ThreadExchangeStreamCaptureMode(&mode);
+    if (cuda_context_is_gone(result)) return visit_to_synchronize(device);
+    return cuda_check("cuCtxSynchronize", result);
+}
+
+void cuda_streams_fill_table(struct driver *driver) {
+    driver->stream_device = stream_device;
+    driver->stream_id = stream_id;
+    driver->stream_capture = stream_capture;
+    driver->stream_is_idle = stream_is_idle;
+    driver->event_create = event_create;
+    driver->event_destroy = event_destroy;
+    driver->event_record = event_record;
+    driver->event_record_device = event_record_device;
+    driver->event_wait = event_wait;
+    driver->synchronize = synchronize;
+    driver->now_ns = now_ns;
+}
