@@ -1,0 +1,15 @@
+/* Each section prints one Markdown table, and adds its targets. */
+#ifndef KINTSU_SPEED_SECTIONS_H
+#define KINTSU_SPEED_SECTIONS_H
+
+#include "entrants.h"
+
+void section_pairs(const struct settings *settings);
+void section_threads(const struct settings *settings);
+/* Its target compares it with section_pairs, if that has run. */
+void section_many(const struct settings *settings);
+void section_growth(const struct settings *settings);
+void section_prefetch(const struct settings *settings);
+void section_holes(const struct settings *settings);
+
+#endif
