@@ -1,0 +1,17 @@
+# These tests see kintsu as a user does: the public header and the shared library.
+if(KINTSU_HAVE_CUDA)
+  file(GLOB sources CONFIGURE_DEPENDS *.cu)
+  set_source_files_properties(test_default_stream_per_thread.cu PROPERTIES
+    COMPILE_OPTIONS --default-stream=per-thread)
+  set(libraries kintsu CUDA::cudart_static)
+else()
+  set(sources no_toolkit.c)
+endif()
+
+add_executable(test_gpu ${sources} ../support/harness.c)
+target_include_directories(test_gpu PRIVATE ..)
+target_compile_options(test_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>)
+target_link_libraries(test_gpu PRIVATE kintsu::check Threads::Threads ${libraries})
+add_test(NAME test_gpu COMMAND test_gpu)
+# Some of them fill the GPU.
+set_tests_properties(test_gpu PROPERTIES SKIP_RETURN_CODE 77 RUN_SERIAL ON LABELS gpu)
