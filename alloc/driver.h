@@ -16,6 +16,12 @@
 #define STREAM_LEGACY ((kintsu_stream)0x1)
 #define STREAM_PER_THREAD ((kintsu_stream)0x2)
 
+/* Set in what stream_id gives for a stream that is in a capture, and in no other id. */
+#define STREAM_ID_IN_CAPTURE (UINT64_C(1) << 63)
+
+/* What stream_capture gives when CUDA does not say which capture it is. */
+#define CAPTURE_UNNAMED UINT64_MAX
+
 struct driver_event;
 
 struct driver_device {
@@ -44,7 +50,7 @@ struct driver {
      * tables take device memory. */
     kintsu_status (*create)(void *ctx, int device, uint64_t bytes, uint64_t *handle);
     kintsu_status (*release)(void *ctx, int device, uint64_t handle);
-    /* One whole handle. */
+    /* One whole handle, inside one reservation: CUDA does not always notice an overrun. */
     kintsu_status (*map)(void *ctx, int device, uint64_t addr, uint64_t bytes, uint64_t handle);
     /* One whole mapping. Does not wait: work that still uses it faults. */
     kintsu_status (*unmap)(void *ctx, int device, uint64_t addr, uint64_t bytes);
@@ -56,15 +62,19 @@ struct driver {
      * for any other stream, `device` must be its own. */
 
     /* Not for the default streams. Creates no context. KINTSU_ERR_UNSUPPORTED if the stream's
-     * context is not a primary one. */
+     * context is not a primary one. KINTSU_ERR_CAPTURE if it is in an invalidated capture, which
+     * hides its device, and several devices have a context. */
     kintsu_status (*stream_device)(void *ctx, kintsu_stream stream, int *device);
     /* Nonzero, and unique for the life of the process. For a created stream, `device` may be any
-     * open one. */
+     * open one. CUDA hides the id of a stream in a capture, so such a stream gets a stand-in, with
+     * STREAM_ID_IN_CAPTURE set, that tells it from all other streams while that capture is valid.
+     * The legacy stream's id is never hidden. */
     kintsu_status (*stream_id)(void *ctx, int device, kintsu_stream stream, uint64_t *id);
-    /* The id of the capture that the stream is in (even an invalidated one), or zero. For the
-     * legacy stream, nonzero while a capture makes it unusable. */
+    /* The id of the capture that the stream is in, or zero. CAPTURE_UNNAMED once that capture has
+     * been invalidated, and for the legacy stream while a capture makes it unusable. */
     kintsu_status (*stream_capture)(void *ctx, int device, kintsu_stream stream, uint64_t *capture);
-    /* Breaks the capture if the stream is in one. */
+    /* Breaks the capture if the stream is in one. A blocking stream may be idle while earlier work
+     * on the legacy stream, which an event recorded on it would cover, is still running. */
     kintsu_status (*stream_is_idle)(void *ctx, int device, kintsu_stream stream, bool *idle);
 
     /* Events outlive a device reset: one that was recorded before it has completed. */

@@ -83,6 +83,20 @@ kintsu_status cuda_device_of_context(cuda_context context, const char *whose, in
     return identify(context, whose, device);
 }
 
+kintsu_status cuda_sole_active_device(int *device) {
+    int count = 0;
+    for (int i = 0; i < table.device_count; i++) {
+        unsigned flags = 0;
+        int active = 0;
+        TRY(CUDA_CALL(DevicePrimaryCtxGetState, cuda_devices[i].id, &flags, &active));
+        if (!active) continue;
+        *device = i;
+        count++;
+    }
+    if (count != 1) *device = -1;
+    return KINTSU_OK;
+}
+
 static kintsu_status current_device(void *ctx, int *device) {
     (void)ctx;
     cuda_context current = NULL;

@@ -54,6 +54,9 @@ static inline bool cuda_context_is_gone(cuda_result result) {
 /* The device whose primary context this is. Creates none on any other device. */
 kintsu_status cuda_device_of_context(cuda_context context, const char *whose, int *device);
 
+/* Sets `device` to the only one with a live primary context, or else to -1. */
+kintsu_status cuda_sole_active_device(int *device);
+
 /* Chooses the kind of page that the device will get, during a visit. */
 kintsu_status cuda_memory_open(int device, uint64_t *granularity);
 

@@ -53,6 +53,10 @@ struct cuda_error_text cuda_describe(const char *call, cuda_result result) {
     const char *meaning = NULL;
     (void)libcuda.GetErrorName(result, &name);
     (void)libcuda.GetErrorString(result, &meaning);
+    if (result == CUDA_DEINITIALIZED) { /* By then those two fail as well. */
+        name = "CUDA_ERROR_DEINITIALIZED";
+        meaning = "the process is exiting, and the driver has shut down";
+    }
     struct cuda_error_text described;
     (void)snprintf(described.text, sizeof described.text, "%s failed: %s (%u, %s)", call,
                    name ? name : "a CUDA error", result, meaning ? meaning : "no description");

@@ -15,8 +15,8 @@
 #define SPIN_NS 50000
 #define LONGEST_SLEEP_NS 1000000
 
-/* Stands for a capture whose id the driver does not tell. */
-#define UNNAMED_CAPTURE UINT64_MAX
+/* Keeps the ids that we make for legacy streams apart from CUDA's own, which count up. */
+#define LEGACY_ID (UINT64_C(1) << 62)
 
 /* A device reset frees the CUDA event, which must then never be touched. So `handle` is good only
  * while the primary context still has `context_id`, which is written second and read first. */
@@ -29,22 +29,12 @@ struct driver_event {
 static kintsu_status stream_device(void *ctx, kintsu_stream stream, int *device) {
     (void)ctx;
     cuda_context context = NULL;
-    TRY(CUDA_CALL(StreamGetCtx, stream, &context));
-    return cuda_device_of_context(context, "stream's", device);
-}
-
-SLOW_PATH static kintsu_status visit_for_id(int device, kintsu_stream stream, cuda_u64 *id) {
-    CUDA_VISIT(device);
-    return CUDA_CALL(StreamGetId, stream, id);
-}
-
-static kintsu_status stream_id(void *ctx, int device, kintsu_stream stream, uint64_t *id) {
-    (void)ctx;
-    cuda_u64 raw = 0;
-    if (!cuda_stream_is_at_hand(device, stream) || libcuda.StreamGetId(stream, &raw) != CUDA_OK)
-        TRY(visit_for_id(device, stream, &raw));
-    *id = raw + 1; /* CUDA does not promise to avoid zero. */
-    return KINTSU_OK;
+    cuda_result result = libcuda.StreamGetCtx(stream, &context);
+    if (result == CUDA_OK) return cuda_device_of_context(context, "stream's", device);
+    if (result != CUDA_CAPTURE_INVALIDATED) return cuda_check("cuStreamGetCtx", result);
+    TRY(cuda_sole_active_device(device));
+    if (*device >= 0) return KINTSU_OK;
+    return fail(KINTSU_ERR_CAPTURE, "the stream's capture has been invalidated: end it first");
 }
 
 SLOW_PATH static kintsu_status visit_for_capture(int device, kintsu_stream stream,
@@ -57,19 +47,61 @@ SLOW_PATH static kintsu_status visit_for_capture(int device, kintsu_stream strea
     if (result == CUDA_OK && state == CUDA_NOT_CAPTURING)
         *capture = 0;
     else
-        *capture = id ? id : UNNAMED_CAPTURE;
+        *capture = id ? id : CAPTURE_UNNAMED;
     return KINTSU_OK;
+}
+
+static inline bool is_plainly_uncaptured(int device, kintsu_stream stream) {
+    unsigned state = CUDA_NOT_CAPTURING;
+    return cuda_stream_is_at_hand(device, stream) &&
+           libcuda.StreamIsCapturing(stream, &state) == CUDA_OK && state == CUDA_NOT_CAPTURING;
 }
 
 static kintsu_status stream_capture(void *ctx, int device, kintsu_stream stream,
                                     uint64_t *capture) {
     (void)ctx;
-    unsigned state = CUDA_NOT_CAPTURING;
-    if (!cuda_stream_is_at_hand(device, stream) ||
-        libcuda.StreamIsCapturing(stream, &state) != CUDA_OK || state != CUDA_NOT_CAPTURING)
-        return visit_for_capture(device, stream, capture);
+    if (!is_plainly_uncaptured(device, stream)) return visit_for_capture(device, stream, capture);
     *capture = 0;
     return KINTSU_OK;
+}
+
+/* A handle is an 8-byte-aligned user address, so 44 bits hold it. The capture's id in the bits
+ * above keeps the next owner of the handle, perhaps on another device, from getting the same. */
+static uint64_t stand_in_id(int device, kintsu_stream stream, uint64_t capture) {
+    static _Thread_local uint64_t per_thread_handles[MAX_DEVICES];
+    uintptr_t handle =
+        stream == STREAM_PER_THREAD ? (uintptr_t)&per_thread_handles[device] : (uintptr_t)stream;
+    return STREAM_ID_IN_CAPTURE | ((capture << 44) ^ (handle >> 3));
+}
+
+/* cuStreamGetId invalidates a capture that the stream is in, so that must be ruled out first. For
+ * the legacy stream another thread could begin one in between, so its context's id serves instead.
+ * One is added because CUDA does not promise to avoid zero. */
+static inline cuda_result uncaptured_id(int device, kintsu_stream stream, uint64_t *id) {
+    cuda_u64 raw = 0;
+    bool legacy = stream == STREAM_LEGACY;
+    cuda_result result =
+        legacy ? libcuda.CtxGetId(cuda_primary(device), &raw) : libcuda.StreamGetId(stream, &raw);
+    *id = raw + (legacy ? LEGACY_ID : 1);
+    return result;
+}
+
+SLOW_PATH static kintsu_status visit_for_id(int device, kintsu_stream stream, uint64_t *id) {
+    CUDA_VISIT(device);
+    if (stream == STREAM_LEGACY) return cuda_check("cuCtxGetId", uncaptured_id(device, stream, id));
+    uint64_t capture = 0;
+    TRY(visit_for_capture(device, stream, &capture));
+    if (!capture) return cuda_check("cuStreamGetId", uncaptured_id(device, stream, id));
+    *id = stand_in_id(device, stream, capture);
+    return KINTSU_OK;
+}
+
+static kintsu_status stream_id(void *ctx, int device, kintsu_stream stream, uint64_t *id) {
+    (void)ctx;
+    if ((stream == STREAM_LEGACY || is_plainly_uncaptured(device, stream)) &&
+        uncaptured_id(device, stream, id) == CUDA_OK)
+        return KINTSU_OK;
+    return visit_for_id(device, stream, id);
 }
 
 static kintsu_status check_query(const char *call, cuda_result result, bool *done) {

@@ -192,6 +192,14 @@ START_TEST(launching_on_bytes_closed_to_the_device_is_flagged) {
     expect_violation_if(_i, "not open");
 }
 
+START_TEST(what_cuda_overlooks_is_refused) {
+    uint64_t handle = 0;
+    OK(CALL(create, 0, 2 * PAGE, &handle));
+    ck_assert_int_eq(CALL(map, 0, addr_of(home + 7 * PAGE), 2 * PAGE, handle), KINTSU_ERR_DRIVER);
+    ck_assert_int_eq(CALL(unmap, 0, addr_of(home + 6 * PAGE), 2 * PAGE), KINTSU_ERR_DRIVER);
+    OK(CALL(map, 0, addr_of(home + 6 * PAGE), 2 * PAGE, handle));
+}
+
 START_TEST(translation_sees_through_aliases) {
     struct sim_place place;
     ck_assert(sim_translate(sim, alias + 7, &place));
@@ -545,6 +553,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, using_a_released_handle_is_flagged, 0, 2);
     tcase_add_loop_test(tests, launching_on_unmapped_bytes_is_flagged, 0, 2);
     tcase_add_loop_test(tests, launching_on_bytes_closed_to_the_device_is_flagged, 0, 2);
+    tcase_add_test(tests, what_cuda_overlooks_is_refused);
     tcase_add_test(tests, translation_sees_through_aliases);
     tcase_add_test(tests, configured_limits_are_enforced);
     tcase_add_loop_test(tests, injected_faults_have_no_effect, 0, 2);

@@ -112,8 +112,7 @@ bool sim_stream_is_legacy(const struct sim *sim, const struct sim_stream *stream
     return stream == &sim->devices[stream->queue->device].legacy;
 }
 
-struct sim_queue *sim_stream_next(struct sim *sim, struct sim_stream *stream) {
-    struct sim_queue *queue = stream->queue;
+static void gather_implied(struct sim *sim, const struct sim_queue *queue) {
     struct sim_queue *legacy = sim->devices[queue->device].legacy.queue;
     if (queue == legacy) {
         for (struct sim_queue *other = sim->queues; other; other = other->next)
@@ -121,8 +120,12 @@ struct sim_queue *sim_stream_next(struct sim *sim, struct sim_stream *stream) {
     } else if (queue->blocking && legacy) {
         sim_gather_queue(sim, legacy);
     }
-    sim_gather_into(sim, queue);
-    return queue;
+}
+
+struct sim_queue *sim_stream_next(struct sim *sim, struct sim_stream *stream) {
+    gather_implied(sim, stream->queue);
+    sim_gather_into(sim, stream->queue);
+    return stream->queue;
 }
 
 /* ---- The program's side ---- */
@@ -210,6 +213,9 @@ static kintsu_status stream_device(void *ctx, kintsu_stream handle, int *device)
     TRY(find_stream(sim, "stream_device", 0, handle, &stream));
     if (stream->private_context)
         return fail(KINTSU_ERR_UNSUPPORTED, "the stream's context is not a primary context");
+    if (stream->capture && stream->capture->broken &&
+        (sim->counts.context_mask & ~(UINT64_C(1) << stream->queue->device)))
+        return fail(KINTSU_ERR_CAPTURE, "the stream's capture has been invalidated");
     *device = stream->queue->device;
     return KINTSU_OK;
 }
@@ -220,7 +226,7 @@ static kintsu_status stream_id(void *ctx, int device, kintsu_stream handle, uint
     TRY(sim_enter_device(sim, "stream_id", device));
     struct sim_stream *stream = NULL;
     TRY(find_stream(sim, "stream_id", device, handle, &stream));
-    *id = stream->id;
+    *id = stream->capture ? stream->stand_in_id : stream->id;
     return KINTSU_OK;
 }
 
@@ -232,6 +238,7 @@ static kintsu_status stream_capture(void *ctx, int device, kintsu_stream handle,
     TRY(sim_stream_of_device(sim, "stream_capture", device, handle, &stream));
     const struct sim_capture *capture = sim_capture_of(sim, stream);
     *id = capture ? capture->id : 0;
+    if (capture && (capture->broken || !stream->capture)) *id = CAPTURE_UNNAMED;
     return KINTSU_OK;
 }
 
@@ -242,7 +249,12 @@ static kintsu_status stream_is_idle(void *ctx, int device, kintsu_stream handle,
     struct sim_stream *stream = NULL;
     TRY(sim_stream_of_device(sim, "stream_is_idle", device, handle, &stream));
     TRY(sim_require_uncaptured(sim, "stream_is_idle", stream));
-    *idle = !stream->queue->head && sim_clock_is_done(stream->queue->after);
+    /* As on a GPU, a blocking stream does not answer for the legacy one. */
+    if (sim_stream_is_legacy(sim, stream)) gather_implied(sim, stream->queue);
+    sim_gather_queue(sim, stream->queue);
+    struct sim_clock *unfinished = sim_gather_take(sim);
+    *idle = !unfinished;
+    sim_clock_drop(unfinished);
     return KINTSU_OK;
 }
 
