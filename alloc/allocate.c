@@ -1,0 +1,185 @@
+/* The ways to allocate. */
+#include "block.h"
+#include "core.h"
+#include "generation.h"
+#include "oom.h"
+#include "place.h"
+#include "pool.h"
+#include "sheet.h"
+#include "sized.h"
+#include "streams.h"
+#include "units.h"
+
+#define MAX_ALIGNMENT GIB
+#define KNOWN_FLAGS (KINTSU_REQUEST_ASYNC | KINTSU_REQUEST_DEVICE | KINTSU_REQUEST_MANAGED)
+
+/* Holes that the first look at a bin considers. Each may be a cache miss. */
+#define QUICK_LOOKS 4
+
+static int heap_index_for(uint64_t size) {
+    return size > SMALL_BLOCK_BYTES ? HEAP_LARGE : HEAP_SMALL;
+}
+
+/* The common case: a hole fits, and every record needed is at hand. */
+ALWAYS_INLINE struct span *allocate_quickly(struct device *dev, struct lane *lane, uint64_t size,
+                                            const void *site) {
+    int index = heap_index_for(size);
+    struct shelf *shelf = lane ? lane->owner->main_shelves[index] : dev->main_heaps[index].safe;
+    if (UNLIKELY(!shelf || !dev->spans.spare_count || dev->blocks.count >= dev->blocks.max_count))
+        return NULL;
+    uint64_t rounded = round_up(size, BLOCK_UNIT);
+    struct span *span = heap_fit(shelf, rounded, QUICK_LOOKS);
+    if (UNLIKELY(!span)) return NULL;
+    heap_take(shelf, span, rounded);
+    block_begin(dev, shelf->heap, span, size, lane, site);
+    return span;
+}
+
+/* Where a request goes. Its device is locked. */
+struct target {
+    struct device *dev;
+    struct pool *pool;
+    struct stream_use use;
+};
+
+static kintsu_status lock_target(const kintsu_request *request, struct target *target) {
+    bool async = request->flags & KINTSU_REQUEST_ASYNC;
+    bool has_device = request->flags & KINTSU_REQUEST_DEVICE;
+    if (request->pool)
+        TRY(pool_lock(request->pool, &target->dev, &target->pool));
+    else if (async && !has_device)
+        return streams_lock_device(request->stream, &target->dev, &target->use);
+    else
+        TRY(core_lock_device(has_device ? request->device : KINTSU_CURRENT_DEVICE, &target->dev));
+
+    struct device *dev = target->dev;
+    kintsu_status status = KINTSU_OK;
+    if (has_device && request->device != KINTSU_CURRENT_DEVICE && request->device != dev->index)
+        status = fail(KINTSU_ERR_ARGUMENT, "the pool is on device %d, not on device %d", dev->index,
+                      request->device);
+    else if (async)
+        status = streams_resolve(dev, request->stream, dev->index, &target->use);
+    if (status != KINTSU_OK) lock_release(&dev->lock);
+    return status;
+}
+
+/* Moves a request on a capturing stream to that capture's pool and lane. */
+static kintsu_status route_capture(struct target *target) {
+    struct pool *pool;
+    TRY(pool_for_capture(target->dev, &target->use, &pool));
+    if (!pool)
+        return fail(KINTSU_ERR_CAPTURE, "the stream is being captured, and a graph's memory needs "
+                                        "a pool: call kintsu_capture_begin first");
+    if (target->pool && target->pool != pool)
+        return fail(KINTSU_ERR_CAPTURE, "the stream is being captured into another pool");
+    target->pool = pool;
+    return pool_capture_lane(target->dev, pool, target->use.lane, &target->use.lane);
+}
+
+static kintsu_status place_block(const struct target *target, const kintsu_request *request,
+                                 struct span **block) {
+    struct device *dev = target->dev;
+    struct lane *lane = target->use.lane;
+    struct pool *pool = target->pool;
+    struct want want = {
+        .size = round_up(request->size, BLOCK_UNIT),
+        .alignment = max_u64(request->alignment, BLOCK_UNIT),
+        .heap = pool ? &pool->heap : &dev->main_heaps[heap_index_for(request->size)],
+        .lane = lane ? lane->owner : NULL,
+    };
+    struct placed placed;
+    if (lane) lane->refs++;
+    if (pool) pool->requests++;
+    kintsu_status status = place(dev, &want, &placed);
+    if (lane) lane->refs--;
+    if (pool) pool->requests--;
+    TRY(status);
+    *block = placed.span;
+    block_begin(dev, placed.heap, *block, request->size, lane, request->site);
+    if (placed.view) block_notes(dev, *block)->view = placed.view;
+    sheet_note_peak(dev);
+    return KINTSU_OK;
+}
+
+static kintsu_status allocate_at(struct target *target, const kintsu_request *request, void **ptr) {
+    struct device *dev = target->dev;
+    if (target->use.capture) TRY(route_capture(target));
+    if (core_thread.generation_depth) TRY(slab_reserve(&dev->notes, 1));
+    struct span *block = NULL;
+    if (!target->pool && request->alignment <= BLOCK_UNIT)
+        block = allocate_quickly(dev, target->use.lane, request->size, request->site);
+    if (!block) TRY(place_block(target, request, &block));
+    if (core_thread.generation_depth) {
+        struct notes *notes = block_notes(dev, block);
+        notes->managed = request->flags & KINTSU_REQUEST_MANAGED;
+        generation_join(notes);
+    }
+    *ptr = as_pointer(block->addr);
+    return KINTSU_OK;
+}
+
+static kintsu_status check_request(const kintsu_request *request) {
+    if (request->size > MAX_BLOCK_BYTES)
+        return fail(KINTSU_ERR_ARGUMENT,
+                    "a size of %zu bytes is beyond any device: it has probably overflowed",
+                    request->size);
+    if (request->alignment > MAX_ALIGNMENT || (request->alignment & (request->alignment - 1)))
+        return fail(KINTSU_ERR_ARGUMENT, "an alignment of %zu is not a power of two up to %s",
+                    request->alignment, units(MAX_ALIGNMENT).text);
+    if (request->flags & ~(uint32_t)KNOWN_FLAGS)
+        return fail(KINTSU_ERR_ARGUMENT, "the request has flags unknown to this release: %#x",
+                    request->flags & ~(uint32_t)KNOWN_FLAGS);
+    return core_usable();
+}
+
+static kintsu_status allocate(void **ptr, const kintsu_request *request) {
+    if (!ptr) return fail(KINTSU_ERR_ARGUMENT, "there is no place to store the pointer");
+    *ptr = NULL;
+    TRY(check_request(request));
+    if (!request->size) return KINTSU_OK;
+    for (uint32_t attempt = 1;; attempt++) {
+        struct target target = {0};
+        TRY(lock_target(request, &target));
+        kintsu_status status = allocate_at(&target, request, ptr);
+        if (status != KINTSU_ERR_NO_MEMORY) {
+            lock_release(&target.dev->lock);
+            return status;
+        }
+        if (!oom_unlock_and_report(target.dev, request->size, attempt)) return status;
+    }
+}
+
+static __attribute__((noinline)) kintsu_status
+allocate_plainly(void **ptr, size_t size, uint32_t flags, kintsu_stream stream, const void *site) {
+    kintsu_request request = {.flags = flags, .size = size, .stream = stream, .site = site};
+    return allocate(ptr, &request);
+}
+
+kintsu_status kintsu_malloc(void **ptr, size_t size) {
+    return allocate_plainly(ptr, size, 0, NULL, __builtin_return_address(0));
+}
+
+kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_stream stream) {
+    const void *site = __builtin_return_address(0);
+    struct core_thread thread = core_thread;
+    struct device *dev = core_device(thread.device);
+    if (LIKELY(dev && ptr && size - 1 < MAX_BLOCK_BYTES && !thread.generation_depth)) {
+        lock_acquire(&dev->lock);
+        struct lane *lane = streams_find_quick(dev, stream);
+        const struct span *block = LIKELY(lane) ? allocate_quickly(dev, lane, size, site) : NULL;
+        uint64_t addr = block ? block->addr : 0;
+        lock_release(&dev->lock);
+        *ptr = as_pointer(addr);
+        if (LIKELY(block)) return KINTSU_OK;
+    }
+    return allocate_plainly(ptr, size, KINTSU_REQUEST_ASYNC, stream, site);
+}
+
+kintsu_status kintsu_allocate(void **ptr, const kintsu_request *theirs) {
+    if (ptr) *ptr = NULL;
+    TRY(SIZED_CHECK(theirs, kintsu_request));
+    kintsu_request request = {.struct_size = sizeof request};
+    sized_write(&request, theirs);
+    if (!request.site) request.site = __builtin_return_address(0);
+    return allocate(ptr, &request);
+}

@@ -1,0 +1,98 @@
+/* A block's life: becoming live, being freed, and being held for other streams. */
+#ifndef KINTSU_BLOCK_H
+#define KINTSU_BLOCK_H
+
+#include "device.h"
+
+enum {
+    INLINE_MARKS = 2
+};
+
+/* What only some blocks need, kept out of the span. */
+struct notes {
+    struct span *block;
+    struct view *view; /* If it is stitched. */
+    int device;
+    bool managed;
+
+    /* Changing these takes the generations' lock too. */
+    struct generation *generation;
+    struct link member;
+    uint64_t serial;
+
+    /* While live, the lanes that use it. While held, what it waits for. */
+    struct mark *marks;
+    uint32_t mark_count, mark_capacity;
+    struct mark inline_marks[INLINE_MARKS];
+    struct mark freed; /* While held: where and when it was freed. */
+    struct link hold;
+};
+
+static inline struct heap *block_heap(const struct device *dev, const struct span *block) {
+    return device_shelf(dev, block)->heap;
+}
+
+static inline uint64_t block_requested(const struct span *block) {
+    return block->size - span_value(block);
+}
+
+static inline struct view *block_view(const struct span *block) {
+    return block->block.notes ? block->block.notes->view : NULL;
+}
+
+/* Makes a span live. The table of blocks has room. */
+ALWAYS_INLINE void block_begin(struct device *dev, struct heap *heap, struct span *span,
+                               uint64_t requested, struct lane *lane, const void *site) {
+    span->tag = tag_make(SPAN_BLOCK, heap->safe->id, span->size - requested);
+    span->block.lane = lane;
+    span->block.notes = NULL;
+    span->block.site = site;
+    if (lane) lane->refs++;
+    table_insert(&dev->blocks, span->addr, span);
+    dev->allocations++;
+    dev->requested += requested;
+    dev->allocated += span->size;
+    dev->peak_requested = max_u64(dev->peak_requested, dev->requested);
+    dev->peak_allocated = max_u64(dev->peak_allocated, dev->allocated);
+    dev->peak_blocks = max_u64(dev->peak_blocks, dev->blocks.count);
+}
+
+/* Undoes block_begin. The caller disposes of the span. */
+ALWAYS_INLINE void block_end(struct device *dev, struct table_entry *entry) {
+    struct span *block = entry->value;
+    if (block->block.lane) block->block.lane->refs--;
+    dev->requested -= block_requested(block);
+    dev->allocated -= block->size;
+    table_remove(&dev->blocks, entry);
+}
+
+/* The block's notes. Uses a spare record if it has none yet. */
+struct notes *block_notes(struct device *dev, struct span *block);
+
+/* Has the block wait for `lane` too, once it is freed. */
+kintsu_status block_add_user(struct device *dev, struct span *block, struct lane *lane);
+
+/* The devices whose work may touch the block. */
+uint64_t block_user_devices(const struct device *dev, const struct span *block);
+
+/* Has the block wait for all of those but its own, and gives the lane for that one. */
+kintsu_status block_wait_for_devices(struct device *dev, struct span *block, struct lane **lane);
+
+/* Makes what block_free will need. A NULL lane frees as safe, whoever has used the block. */
+kintsu_status block_prepare_free(struct device *dev, struct span *block, struct lane *lane);
+
+/* Frees a block that is in no generation, as of the lane's `epoch`. */
+void block_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch);
+
+/* Gives their ranges back for the held blocks whose marks have all passed. */
+void blocks_end_holds(struct device *dev);
+
+/* The live block with a byte at `addr`, or NULL. Slow unless that is its first. */
+struct span *block_containing(const struct device *dev, uint64_t addr);
+
+void block_describe(const struct device *dev, const struct span *block, kintsu_range *range);
+
+/* Drops what live and held blocks own outside the slabs, before the device is destroyed. */
+void blocks_abandon(struct device *dev);
+
+#endif

@@ -1,0 +1,113 @@
+/* How much a device holds, and who may reach it: trim, reserve, the limit and peer access. */
+#include "core.h"
+#include "oom.h"
+#include "pages.h"
+#include "pending.h"
+#include "pool.h"
+#include "sheet.h"
+
+static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
+    TRY(pools_collect(dev, released));
+    uint64_t wanted = *released + excess(dev->reserved, keep_bytes);
+    TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_LARGE], wanted, released));
+    TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_SMALL], wanted, released));
+    views_evict(dev, keep_bytes ? device_option(dev, OPT_MAX_VIEWS) : 0);
+    return ledger_flush(&dev->ledger);
+}
+
+static kintsu_status trim(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
+    struct wait wait = {.reach = REACH_ALL, .began_by = dev->ticks};
+    TRY(pending_poll(dev, REACH_STREAMS));
+    for (bool waited = true; waited;) {
+        TRY(release_idle(dev, keep_bytes, released));
+        if (dev->reserved <= keep_bytes || !sheet_free_page_bytes(dev)) break;
+        uint64_t passes = dev->passes;
+        while (waited && dev->passes == passes)
+            TRY(pending_wait(dev, &wait, &waited));
+    }
+    return KINTSU_OK;
+}
+
+kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes) {
+    if (released_bytes) *released_bytes = 0;
+    TRY(core_resolve_device(&device));
+    struct device *dev = core_device(device);
+    if (!dev) return KINTSU_OK;
+    uint64_t released = 0;
+    lock_acquire(&dev->lock);
+    kintsu_status status = trim(dev, keep_bytes, &released);
+    ledger_flush_quietly(&dev->ledger);
+    lock_release(&dev->lock);
+    if (released_bytes) *released_bytes = released;
+    return status;
+}
+
+kintsu_status kintsu_set_limit(int device, size_t bytes) {
+    struct device *dev;
+    TRY(core_lock_device(device, &dev));
+    uint64_t old_limit = dev->limit;
+    uint64_t limit = bytes ? bytes : UINT64_MAX;
+    uint64_t released = 0;
+    dev->limit = limit;
+    kintsu_status status = dev->reserved > limit ? trim(dev, limit, &released) : KINTSU_OK;
+    if (status != KINTSU_OK && dev->limit == limit) dev->limit = old_limit;
+    ledger_flush_quietly(&dev->ledger);
+    lock_release(&dev->lock);
+    return status;
+}
+
+static kintsu_status reserve(struct device *dev, uint64_t bytes) {
+    if (bytes <= dev->reserved) return KINTSU_OK;
+    if (bytes > dev->info.total_bytes) return KINTSU_ERR_NO_MEMORY;
+    struct heap *heap = &dev->main_heaps[HEAP_LARGE];
+    struct growth growth = pages_plan_anywhere(dev, heap, bytes - dev->reserved);
+    uint64_t room;
+    TRY(ledger_flush(&dev->ledger));
+    TRY(dev->driver->free_bytes(dev->driver->ctx, dev->index, &room));
+    if (growth.bytes > min_u64(room, excess(dev->limit, dev->reserved)))
+        return KINTSU_ERR_NO_MEMORY;
+    room = growth.bytes;
+    TRY(slab_reserve(&dev->spans, 3));
+    TRY(pages_grow(dev, heap->safe, &growth, &room));
+    sheet_note_peak(dev);
+    return KINTSU_OK;
+}
+
+kintsu_status kintsu_reserve(int device, size_t bytes) {
+    struct device *dev;
+    TRY(core_lock_device(device, &dev));
+    kintsu_status status = reserve(dev, bytes);
+    if (status == KINTSU_ERR_NO_MEMORY)
+        (void)oom_unlock_and_report(dev, bytes - dev->reserved, 0);
+    else
+        lock_release(&dev->lock);
+    return status;
+}
+
+/* A failure half-way leaves some pages open to the peer, which does no harm. */
+static kintsu_status enable_peer_access(struct device *dev, int peer) {
+    const struct driver *driver = dev->driver;
+    if (dev->access_mask & bit(peer)) return KINTSU_OK;
+    struct driver_device info;
+    bool possible;
+    TRY(driver->open_device(driver->ctx, peer, &info));
+    TRY(driver->can_access_peer(driver->ctx, dev->index, peer, &possible));
+    if (!possible)
+        return fail(KINTSU_ERR_UNSUPPORTED, "device %d cannot reach the memory of device %d", peer,
+                    dev->index);
+    LIST_EACH(heap, heap, &dev->heaps, link) {
+        TRY(pages_set_access(dev, heap, bit(peer)));
+    }
+    TRY(views_set_access(dev, bit(peer)));
+    dev->access_mask |= bit(peer);
+    return KINTSU_OK;
+}
+
+kintsu_status kintsu_enable_peer_access(int device, int peer) {
+    struct device *dev;
+    TRY(core_resolve_device(&peer));
+    TRY(core_lock_device(device, &dev));
+    kintsu_status status = enable_peer_access(dev, peer);
+    lock_release(&dev->lock);
+    return status;
+}

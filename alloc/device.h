@@ -1,0 +1,78 @@
+/* One device's whole state. `lock` guards all of it, and every internal function that takes a
+ * device expects it held unless its comment says otherwise.
+ *
+ * Locks are taken in this order: the core's, devices' by ordinal, the generations'. */
+#ifndef KINTSU_DEVICE_H
+#define KINTSU_DEVICE_H
+
+#include "heap.h"
+#include "holes.h"
+#include "ledger.h"
+#include "lock.h"
+#include "options.h"
+#include "table.h"
+#include "view.h"
+
+struct device {
+    struct lock lock;
+    int index;
+
+    /* Blocks. */
+    struct table blocks; /* Address to span. */
+    struct slab spans, notes;
+    uint64_t requested, allocated; /* Live bytes, before and after rounding. */
+    uint64_t peak_requested, peak_allocated, peak_blocks;
+    uint64_t allocations;
+    ARRAY(struct shelf *) shelves; /* By id. */
+    size_t first_unused_shelf;
+
+    /* Streams. */
+    struct table attached; /* Handle to lane. */
+    struct table streams;  /* Stream id to lane. */
+    struct lane *legacy;
+    struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
+    struct link lanes, busy_lanes;
+    size_t lane_count, lanes_until_reap;
+    uint64_t ticks;    /* Orders the epochs of different lanes. */
+    uint64_t passes;   /* Changes whenever an epoch passes. */
+    struct link holds; /* The notes of held blocks. */
+    size_t hold_count, holds_polled_at;
+    bool holds_may_end;
+
+    /* Memory. */
+    struct heap main_heaps[MAIN_HEAPS];
+    struct link heaps; /* Those, and then the pools'. */
+    struct views views;
+    struct holes holes; /* Scratch. */
+    struct ledger ledger;
+    uint64_t reserved;
+    uint64_t limit;       /* UINT64_MAX for none. */
+    uint64_t access_mask; /* This device and its enabled peers. */
+    uint64_t high_water;  /* What peak_requested was before the user reset it. */
+    kintsu_sheet at_peak;
+
+    uint64_t out_of_memory_errors, waits, wait_timeouts, event_records;
+    const struct driver *driver;
+    struct driver_device info;
+    struct options options;
+};
+
+/* These two need no lock. Destroying waits for the device, and gives back live blocks too. */
+kintsu_status device_create(const struct driver *driver, int index, const struct options *options,
+                            struct device **dev);
+kintsu_status device_destroy(struct device *dev);
+
+static inline struct shelf *device_shelf(const struct device *dev, const struct span *span) {
+    return dev->shelves.items[span_shelf_id(span)];
+}
+
+/* The most that has been live, with `size` more on top of what is now. */
+static inline uint64_t device_demand(const struct device *dev, uint64_t size) {
+    return max_u64(max_u64(dev->high_water, dev->peak_requested), dev->requested + size);
+}
+
+static inline uint64_t device_option(const struct device *dev, enum option option) {
+    return dev->options.value[option];
+}
+
+#endif

@@ -1,0 +1,144 @@
+/* The two frees, and record_stream. */
+#include "block.h"
+#include "core.h"
+#include "generation.h"
+#include "lookup.h"
+#include "pending.h"
+#include "pool.h"
+#include "streams.h"
+
+/* Holds are otherwise looked at only when memory runs short. */
+#define HOLDS_BETWEEN_POLLS 1024
+
+/* A pool's block must not be used twice in one capture unless the graph itself orders the uses. So
+ * a free in the pool's capture goes to a lane of that capture, and any other waits for its end. */
+static kintsu_status route_pool_free(struct device *dev, struct span *block,
+                                     const struct stream_use *use, struct lane **lane) {
+    struct pool *pool = block_heap(dev, block)->pool;
+    if (!pool || !pool->capture_end) return KINTSU_OK;
+    struct pool *capturing = NULL;
+    if (use && use->capture) TRY(pool_for_capture(dev, use, &capturing));
+    if (capturing == pool) return pool_capture_lane(dev, pool, use->lane, lane);
+    return block_add_user(dev, block, pool->capture_end);
+}
+
+static void finish_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch) {
+    if (block->block.notes) generation_part(block->block.notes);
+    block_free(dev, block, lane, epoch);
+}
+
+/* Only a fence ends a hold, and the sooner it is recorded the less later work it covers. The free
+ * has happened, so a failure is left for the next poll to report. */
+static void fence_new_hold(struct device *dev) {
+    const struct notes *notes =
+        list_item(&dev->holds, dev->holds.prev, offsetof(struct notes, hold));
+    error_mute();
+    for (uint32_t i = 0; i < notes->mark_count; i++)
+        if (notes->marks[i].epoch)
+            (void)pending_poll_lane(dev, notes->marks[i].lane, REACH_STREAMS);
+    if (dev->hold_count > 2 * dev->holds_polled_at + HOLDS_BETWEEN_POLLS)
+        (void)pending_poll(dev, REACH_VANISHED);
+    error_unmute();
+}
+
+static kintsu_status free_on_stream(struct device *dev, struct span *block, kintsu_stream stream) {
+    struct stream_use use;
+    TRY(streams_resolve(dev, stream, KINTSU_CURRENT_DEVICE, &use));
+    struct lane *lane = use.lane->owner;
+    TRY(route_pool_free(dev, block, &use, &lane));
+    TRY(block_prepare_free(dev, block, lane));
+    uint64_t epoch;
+    if (lane->kind == LANE_PLAIN && !use.capture)
+        TRY(lane_fence_free(dev, lane, block->size, &epoch));
+    else
+        epoch = lane_now(dev, lane);
+    size_t hold_count = dev->hold_count;
+    finish_free(dev, block, lane, epoch);
+    if (dev->hold_count > hold_count) fence_new_hold(dev);
+    return KINTSU_OK;
+}
+
+static __attribute__((noinline)) kintsu_status free_async_slowly(void *ptr, kintsu_stream stream) {
+    if (!ptr) return core_usable();
+    struct device *dev;
+    struct table_entry *entry;
+    TRY(lookup_lock_block(ptr, &dev, &entry));
+    kintsu_status status = free_on_stream(dev, entry->value, stream);
+    lock_release(&dev->lock);
+    return status;
+}
+
+/* The common case: a block with no notes, in a main heap where the lane has its shelf. */
+ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, struct lane *lane) {
+    struct span *block = entry->value;
+    uint32_t heap_index = span_shelf_id(block);
+    if (UNLIKELY(block->block.notes || heap_index >= MAIN_HEAPS)) return false;
+    struct shelf *shelf = lane->owner->main_shelves[heap_index];
+    if (UNLIKELY(!shelf)) return false;
+    block_end(dev, entry);
+    shelf_put(shelf, block, lane_now(dev, lane->owner));
+    return true;
+}
+
+kintsu_status kintsu_free_async(void *ptr, kintsu_stream stream) {
+    struct device *dev = core_device(core_thread.device);
+    if (UNLIKELY(!dev)) return free_async_slowly(ptr, stream);
+    lock_acquire(&dev->lock);
+    struct table_entry *entry = table_find(&dev->blocks, (uintptr_t)ptr);
+    if (UNLIKELY(!entry)) {
+        lock_release(&dev->lock);
+        return free_async_slowly(ptr, stream);
+    }
+    struct lane *lane = streams_find_quick(dev, stream);
+    kintsu_status status = KINTSU_OK;
+    if (UNLIKELY(!lane || !free_quickly(dev, entry, lane)))
+        status = free_on_stream(dev, entry->value, stream);
+    lock_release(&dev->lock);
+    return status;
+}
+
+/* Frees without a stream: as safe if the devices have been waited for, or else behind them. */
+static kintsu_status free_unordered(struct device *dev, struct span *block, bool synchronized) {
+    const struct pool *pool = block_heap(dev, block)->pool;
+    struct lane *lane = NULL;
+    if (!synchronized || (pool && pool->capture_end)) {
+        TRY(block_wait_for_devices(dev, block, &lane));
+        TRY(route_pool_free(dev, block, NULL, &lane));
+        TRY(block_prepare_free(dev, block, lane));
+    }
+    finish_free(dev, block, lane, lane ? lane_now(dev, lane) : 0);
+    return KINTSU_OK;
+}
+
+kintsu_status kintsu_free(void *ptr) {
+    if (!ptr) return core_usable();
+    struct device *dev;
+    struct table_entry *entry;
+    TRY(lookup_lock_block(ptr, &dev, &entry));
+    uint64_t devices = block_user_devices(dev, entry->value);
+    bool may_wait = gates_enter(devices);
+    kintsu_status status = KINTSU_OK;
+    if (may_wait) {
+        lock_release(&dev->lock);
+        for (uint64_t mask = devices; mask && status == KINTSU_OK; mask &= mask - 1)
+            status = dev->driver->synchronize(dev->driver->ctx, lowest_bit(mask));
+        gates_leave(devices);
+        TRY(status);
+        TRY(lookup_lock_block(ptr, &dev, &entry));
+    }
+    status = free_unordered(dev, entry->value, may_wait);
+    lock_release(&dev->lock);
+    return status;
+}
+
+kintsu_status kintsu_record_stream(void *ptr, kintsu_stream stream) {
+    if (!ptr) return core_usable();
+    struct device *dev;
+    struct table_entry *entry;
+    TRY(lookup_lock_block(ptr, &dev, &entry));
+    struct stream_use use;
+    kintsu_status status = streams_resolve(dev, stream, KINTSU_CURRENT_DEVICE, &use);
+    if (status == KINTSU_OK) status = block_add_user(dev, entry->value, use.lane);
+    lock_release(&dev->lock);
+    return status;
+}

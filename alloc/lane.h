@@ -1,0 +1,118 @@
+/* A lane is something that frees can be ordered on: mostly, a stream.
+ *
+ * Its frees fall into numbered epochs. New ones join the *open* epoch. A *fence* is an event that
+ * was recorded after all the frees of an epoch; once it completes, that epoch and all before it
+ * have *passed*. *Sealing* opens the next epoch, so that later frees cannot postpone earlier ones.
+ * Epoch 0 has always passed. All of this is under the device's lock. */
+#ifndef KINTSU_LANE_H
+#define KINTSU_LANE_H
+
+#include "bits.h"
+#include "driver.h"
+#include "list.h"
+
+struct device;
+
+/* Epochs that a lane can have in flight, the open one included. */
+#define EPOCH_RING 8
+
+/* The heaps that every device has. Pools add others. */
+enum {
+    HEAP_SMALL,
+    HEAP_LARGE,
+    MAIN_HEAPS
+};
+
+enum lane_kind {
+    LANE_ATTACHED, /* Its handle is good at any time. */
+    LANE_PLAIN,    /* Its handle is good only while a caller is passing it to us. */
+    LANE_DEVICE,   /* Stands for all the work of a device. */
+    LANE_KEPT,     /* The same, but fenced only as a last resort: see `owner`. */
+    LANE_CAPTURE   /* Orders frees inside a graph, and passes when the capture ends. */
+};
+
+enum epoch_state {
+    EPOCH_EMPTY,
+    EPOCH_UNFENCED,
+    EPOCH_FENCED
+};
+
+struct epoch {
+    enum epoch_state state;
+    uint64_t began; /* On the device's `ticks`. */
+    struct driver_event *event;
+};
+
+struct lane {
+    /* The lane that gets this one's freed ranges: itself, or under stream_affinity a LANE_KEPT
+     * twin, whose ranges no other stream sees until the whole device has passed them. */
+    struct lane *owner;
+    struct shelf *main_shelves[MAIN_HEAPS];
+    uint64_t open, passed;
+    uint64_t refs; /* Blocks, marks and requests. With none, a quiet lane may be deleted. */
+    enum lane_kind kind;
+    int device; /* The stream's, which need not be the memory's. */
+    struct epoch epochs[EPOCH_RING];
+
+    kintsu_stream handle;
+    uint64_t key;           /* In the device's table of streams, or zero. */
+    uint64_t open_bytes;    /* Freed in the open epoch of a plain lane. */
+    uint64_t held_until;    /* The last epoch that a held block or a released pool waits for. */
+    unsigned waiters;       /* Threads that use its events without the lock. */
+    uint64_t last_waited;   /* On the device's `ticks`. */
+    bool stalled;           /* A wait timed out, and nothing has passed since. */
+    bool may_be_capturing;  /* Last seen in a capture that nobody announced. */
+    struct link shelves;    /* One for each heap that it has used. */
+    struct link link, busy; /* In the device's lanes; in those with an epoch in flight. */
+};
+
+/* A point in a lane's work. Holds a reference. */
+struct mark {
+    struct lane *lane;
+    uint64_t epoch;
+};
+
+kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device, struct lane **lane);
+
+/* Its shelves are gone. */
+void lane_destroy(struct device *dev, struct lane *lane);
+void lane_drop_events(struct device *dev, struct lane *lane);
+
+static inline struct epoch *lane_epoch(struct lane *lane, uint64_t epoch) {
+    return &lane->epochs[epoch % EPOCH_RING];
+}
+
+static inline bool lane_is_busy(const struct lane *lane) {
+    return !list_empty(&lane->busy);
+}
+
+static inline bool mark_has_passed(struct mark mark) {
+    return mark.epoch <= mark.lane->passed;
+}
+
+void lane_unfence(struct device *dev, struct lane *lane);
+
+/* An epoch that will not pass before the lane has finished all it has been given so far. */
+static inline uint64_t lane_now(struct device *dev, struct lane *lane) {
+    if (UNLIKELY(lane_epoch(lane, lane->open)->state != EPOCH_UNFENCED)) lane_unfence(dev, lane);
+    return lane->open;
+}
+
+/* Like lane_now, but fences the epoch at once. The handle is good, and not in a capture. */
+kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes,
+                              uint64_t *epoch);
+
+/* Fences the open epoch if it needs that, on the stream or on its whole device. The caller has made
+ * sure that this breaks no capture. */
+kintsu_status lane_fence(struct device *dev, struct lane *lane, bool whole_device);
+
+/* False if the ring has no room. */
+bool lane_seal(struct lane *lane);
+
+/* Passes the epochs whose fences have completed. */
+kintsu_status lane_poll(struct device *dev, struct lane *lane);
+
+/* The lane is known to have finished `epoch`. */
+void lane_pass(struct device *dev, struct lane *lane, uint64_t epoch);
+
+#endif

@@ -1,0 +1,50 @@
+#include "lock.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MAX_PAUSES = 128, /* Between two looks. Backing off lets the holder keep its cache lines. */
+    LOOKS = 24,       /* Tens of microseconds: any longer, and the holder is in the driver. */
+    SLEEP_NS = 500 * 1000
+};
+
+static void pause_briefly(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static bool spin(struct lock *lock) {
+    for (unsigned look = 0, pauses = 4; look < LOOKS; look++) {
+        if (!atomic_load_explicit(&lock->held, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire))
+            return true;
+        for (unsigned i = 0; i < pauses; i++)
+            pause_briefly();
+        if (pauses < MAX_PAUSES) pauses *= 2;
+    }
+    return false;
+}
+
+void lock_wait(struct lock *lock) {
+    int saved_errno = errno;
+    while (!spin(lock)) {
+        atomic_store(&lock->has_sleepers, 1);
+        struct timespec timeout = {.tv_nsec = SLEEP_NS};
+        (void)syscall(SYS_futex, &lock->held, FUTEX_WAIT_PRIVATE, 1, &timeout, NULL, 0);
+    }
+    errno = saved_errno;
+}
+
+void lock_wake(struct lock *lock) {
+    if (atomic_exchange(&lock->has_sleepers, 0))
+        (void)syscall(SYS_futex, &lock->held, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}

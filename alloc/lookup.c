@@ -1,0 +1,100 @@
+#include "lookup.h"
+
+#include "block.h"
+#include "core.h"
+#include "pages.h"
+#include "sized.h"
+#include "units.h"
+
+#include <inttypes.h>
+
+/* The span of a region that holds `addr`, or NULL. */
+static const struct span *span_at(const struct device *dev, uint64_t addr) {
+    LIST_EACH(heap, heap, &dev->heaps, link) {
+        LIST_EACH(region, region, &heap->regions, link) {
+            if (addr < region->low.addr || addr >= region->high.addr) continue;
+            const struct span *span = &region->low;
+            while (span_end(span) <= addr)
+                span = span->next;
+            return span;
+        }
+    }
+    return NULL;
+}
+
+/* Words the error, if the address has anything to do with this device. */
+static bool explain_on(const struct device *dev, const void *ptr) {
+    uint64_t addr = (uintptr_t)ptr;
+    const struct span *block = block_containing(dev, addr);
+    const struct span *span = span_at(dev, addr);
+    if (block)
+        error_set("%p is %" PRIu64 " bytes into the block of %s at %p, not its start", ptr,
+                  addr - block->addr, units(block_requested(block)).text, as_pointer(block->addr));
+    else if (span && (span_kind(span) == SPAN_LENT || span_kind(span) == SPAN_BLOCK))
+        error_set("%p is not a live block: if it was one, it has been freed already, and its "
+                  "memory now serves another",
+                  ptr);
+    else if (span || views_contain(dev, addr))
+        error_set("%p is not a live block: it has been freed already, or was never handed out",
+                  ptr);
+    else
+        return false;
+    return true;
+}
+
+static kintsu_status explain(const void *ptr) {
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        lock_acquire(&dev->lock);
+        bool explained = explain_on(dev, ptr);
+        lock_release(&dev->lock);
+        if (explained) return KINTSU_ERR_POINTER;
+    }
+    return fail(KINTSU_ERR_POINTER,
+                "%p is not a live block: kintsu did not allocate it, or it was freed long ago",
+                ptr);
+}
+
+static bool lock_if_there(int index, const void *ptr, struct device **dev,
+                          struct table_entry **entry) {
+    *dev = core_device(index);
+    if (!*dev) return false;
+    lock_acquire(&(*dev)->lock);
+    *entry = table_find(&(*dev)->blocks, (uintptr_t)ptr);
+    if (!*entry) lock_release(&(*dev)->lock);
+    return *entry != NULL;
+}
+
+static bool lock_anywhere(const void *ptr, struct device **dev, struct table_entry **entry) {
+    if (lock_if_there(core_thread.device, ptr, dev, entry)) return true;
+    for (uint64_t mask = core_open_mask() & ~bit(core_thread.device); mask; mask &= mask - 1) {
+        if (!lock_if_there(lowest_bit(mask), ptr, dev, entry)) continue;
+        core_thread.device = (*dev)->index;
+        return true;
+    }
+    return false;
+}
+
+kintsu_status lookup_lock_block(const void *ptr, struct device **dev, struct table_entry **entry) {
+    if (lock_anywhere(ptr, dev, entry)) return KINTSU_OK;
+    TRY(core_usable());
+    (void)explain(ptr);
+    return KINTSU_ERR_POINTER;
+}
+
+kintsu_status kintsu_lookup(const void *ptr, kintsu_range *out) {
+    TRY(SIZED_CHECK(out, kintsu_range));
+    TRY(core_usable());
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        kintsu_range range;
+        lock_acquire(&dev->lock);
+        const struct span *block = block_containing(dev, (uintptr_t)ptr);
+        if (block) block_describe(dev, block, &range);
+        lock_release(&dev->lock);
+        if (!block) continue;
+        sized_write(out, &range);
+        return KINTSU_OK;
+    }
+    return explain(ptr);
+}

@@ -1,0 +1,140 @@
+#include "options.h"
+
+#include "bits.h"
+#include "error.h"
+#include "internal.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const struct option_row rows[OPT_COUNT] = {
+    [OPT_LIMIT] = {"limit", OPTION_BYTES, .max = INT64_MAX,
+                   .help = "Most memory to reserve on each device; 0 for no limit"},
+    [OPT_STITCH] = {"stitch", OPTION_SWITCH, .initial = 1, .max = 1,
+                    .help = "Join free pages into views rather than grow"},
+    [OPT_MAX_VIEWS] = {"max_views", OPTION_COUNT, .initial = 256, .max = 65536,
+                       .help = "Idle views kept mapped for reuse on each device"},
+    [OPT_THRASH_PERCENT] = {"thrash_percent", OPTION_COUNT, .initial = 25, .max = 1000,
+                            .help = "How far above the peak requested to grow while views are "
+                                    "built faster than they are reused"},
+    [OPT_MAX_PAGE_SIZE] = {"max_page_size", OPTION_BYTES, .initial = 16 * MIB, .min = 64 * KIB,
+                           .max = GIB,
+                           .help =
+                               "Largest page: smaller ones fit tighter, larger ones map faster"},
+    [OPT_PENDING_PERCENT] = {"pending_percent", OPTION_COUNT, .initial = 10, .max = 100000,
+                             .help = "Share of the peak requested that may be pending on other "
+                                     "streams before a request waits rather than grows"},
+    [OPT_WAIT_TIMEOUT_MS] = {"wait_timeout_ms", OPTION_COUNT, .initial = 1000, .max = 3600000,
+                             .help = "Longest such wait; 0 never waits below the limit"},
+    [OPT_STREAM_AFFINITY] = {"stream_affinity", OPTION_SWITCH, .start_only = true, .max = 1,
+                             .help = "Keep freed memory on its stream until a trim or the limit"},
+};
+
+/* No name or value is nearly this long. */
+enum {
+    MAX_SETTING_LENGTH = 200
+};
+
+const struct option_row *options_row(size_t index) {
+    return index < OPT_COUNT ? &rows[index] : NULL;
+}
+
+void options_init(struct options *options) {
+    *options = (struct options){0};
+    for (int i = 0; i < OPT_COUNT; i++)
+        options->value[i] = rows[i].initial;
+}
+
+/* Copies text without the blanks and quotes around it, in lower case whatever the locale, and with
+ * nothing in it that could disturb a terminal. */
+static void tidy(char *out, const char *text, size_t length) {
+    static const char padding[] = " \t\r\n\"'";
+    for (; length && strchr(padding, text[0]); length--)
+        text++;
+    while (length && strchr(padding, text[length - 1]))
+        length--;
+    if (length > MAX_SETTING_LENGTH) length = MAX_SETTING_LENGTH;
+    for (size_t i = 0; i < length; i++) {
+        int c = (unsigned char)text[i];
+        if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+        out[i] = (char)(c < ' ' || c > '~' ? '?' : c);
+    }
+    out[length] = '\0';
+}
+
+kintsu_status options_find(const char *name, enum option *option) {
+    char tidied[MAX_SETTING_LENGTH + 1];
+    tidy(tidied, name, strlen(name));
+    for (char *dash = tidied; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    for (int i = 0; i < OPT_COUNT; i++) {
+        if (strcmp(tidied, rows[i].name) != 0) continue;
+        *option = (enum option)i;
+        return KINTSU_OK;
+    }
+    error_set("unknown option '%s'; the options are", tidied);
+    for (int i = 0; i < OPT_COUNT; i++)
+        error_append("%s %s", i ? "," : "", rows[i].name);
+    return KINTSU_ERR_OPTION;
+}
+
+static bool parse_switch(const char *text, uint64_t *value) {
+    static const char *const words[] = {"off", "on", "false", "true", "no", "yes", "0", "1"};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        *value = i % 2;
+        if (strcmp(text, words[i]) == 0) return true;
+    }
+    return false;
+}
+
+static bool parse_value(const struct option_row *row, const char *text, uint64_t *value) {
+    if (row->type == OPTION_SWITCH) return parse_switch(text, value);
+    if (row->type == OPTION_COUNT && text[strspn(text, "0123456789")]) return false;
+    return units_parse(text, value) && *value >= row->min && *value <= row->max;
+}
+
+kintsu_status options_set(struct options *options, const char *name, const char *value) {
+    enum option option;
+    TRY(options_find(name, &option));
+    const struct option_row *row = &rows[option];
+    char text[MAX_SETTING_LENGTH + 1];
+    tidy(text, value, strlen(value));
+    uint64_t parsed;
+    if (strlen(text) < MAX_SETTING_LENGTH && parse_value(row, text, &parsed)) {
+        options->value[option] = parsed;
+        options->given |= bit(option);
+        return KINTSU_OK;
+    }
+    error_set("bad value '%s' for option '%s': expected ", text, row->name);
+    if (row->type == OPTION_SWITCH)
+        error_append("on or off");
+    else if (row->type == OPTION_COUNT)
+        error_append("a whole number from %" PRIu64 " to %" PRIu64, row->min, row->max);
+    else if (row->min)
+        error_append("a size from %s to %s", units(row->min).text, units(row->max).text);
+    else
+        error_append("a size such as 512MiB or 20GiB");
+    return KINTSU_ERR_OPTION;
+}
+
+static kintsu_status parse_setting(struct options *options, const char *text, size_t length) {
+    char setting[MAX_SETTING_LENGTH + 1];
+    tidy(setting, text, length);
+    if (!setting[0]) return KINTSU_OK;
+    if (strlen(setting) == MAX_SETTING_LENGTH)
+        return fail(KINTSU_ERR_OPTION, "the setting '%.40s...' is too long", setting);
+    /* PYTORCH_CUDA_ALLOC_CONF uses colons, so people type those too. */
+    char *value = setting + strcspn(setting, "=:");
+    if (*value) *value++ = '\0';
+    return options_set(options, setting, value);
+}
+
+kintsu_status options_parse(struct options *options, const char *text) {
+    if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
+    while (*text) {
+        size_t length = strcspn(text, ",;\r\n");
+        TRY(parse_setting(options, text, length));
+        text += length + (text[length] != '\0');
+    }
+    return KINTSU_OK;
+}

@@ -1,0 +1,317 @@
+#include "pages.h"
+
+#include "holes.h"
+#include "host.h"
+#include "units.h"
+
+#include <string.h>
+
+/* A new page is about this share of its heap: small jobs stay tight, large ones need few handles.
+ */
+#define PAGES_PER_HEAP 512
+
+/* There may be thousands of pools, and address space is finite too. */
+#define POOL_REGION_BYTES (8 * GIB)
+
+/* The index of the first page that ends after `addr`. */
+static size_t page_index(const struct heap *heap, uint64_t addr) {
+    size_t low = 0;
+    for (size_t count = heap->pages.count; count;) {
+        size_t half = count / 2;
+        const struct page *page = &heap->pages.items[low + half];
+        bool before = page->addr + page->size <= addr;
+        low = before ? low + half + 1 : low;
+        count = before ? count - half - 1 : half;
+    }
+    return low;
+}
+
+const struct page *pages_find(const struct heap *heap, uint64_t addr) {
+    size_t index = page_index(heap, addr);
+    KINTSU_ASSERT(index < heap->pages.count && heap->pages.items[index].addr <= addr);
+    return &heap->pages.items[index];
+}
+
+struct extent pages_inside(const struct heap *heap, uint64_t start, uint64_t end) {
+    const struct page *first = pages_find(heap, start);
+    const struct page *last = pages_find(heap, end - 1);
+    return (struct extent){first->addr == start ? start : first->addr + first->size,
+                           last->addr + last->size == end ? end : last->addr};
+}
+
+/* ---- Regions ---- */
+
+static void make_gap(struct heap *heap, struct span *span) {
+    span->tag = tag_make(SPAN_GAP, 0, 0);
+    list_append(&heap->gaps, &span->gap_link);
+}
+
+static uint64_t region_size(const struct region *region) {
+    return region->high.addr - region->low.addr;
+}
+
+/* Uses a spare span. */
+static kintsu_status region_create(struct device *dev, struct heap *heap, struct growth *growth) {
+    uint64_t unit = dev->info.granularity;
+    uint64_t bytes =
+        heap->pool ? POOL_REGION_BYTES + heap->mapped_bytes : 2 * dev->info.total_bytes;
+    bytes = max_u64(round_up(bytes, unit), growth->bytes);
+    struct region *region = host_alloc(sizeof *region);
+    if (!region) return KINTSU_ERR_HOST_MEMORY;
+    uint64_t addr;
+    kintsu_status status;
+    bool halved = false;
+    while ((status = ledger_reserve(&dev->ledger, bytes, max_u64(growth->alignment, unit),
+                                    &addr)) == KINTSU_ERR_HOST_MEMORY &&
+           bytes > growth->bytes) {
+        /* Addresses are scarce, so leave some for the other heap and for views. */
+        uint64_t half = halved ? bytes / 2 : min_u64(bytes / 2, GIB + heap->mapped_bytes / 4);
+        bytes = max_u64(round_down(half, unit), growth->bytes);
+        halved = true;
+    }
+    if (status != KINTSU_OK) {
+        host_free(region);
+        return status;
+    }
+    struct span *gap = slab_take(heap->spans);
+    uint64_t edge = tag_make(SPAN_EDGE, 0, 0);
+    *gap = (struct span){.addr = addr, .size = bytes, .prev = &region->low, .next = &region->high};
+    region->low = (struct span){.addr = addr, .next = gap, .tag = edge};
+    region->high = (struct span){.addr = addr + bytes, .prev = gap, .tag = edge};
+    make_gap(heap, gap);
+
+    struct link *place = &heap->regions;
+    LIST_EACH(region, other, &heap->regions, link) {
+        if (place == &heap->regions && other->low.addr > addr) place = &other->link;
+    }
+    list_append(place, &region->link);
+    growth->gap = gap;
+    growth->addr = growth->block_addr = addr;
+    return KINTSU_OK;
+}
+
+static void region_destroy(struct device *dev, struct region *region) {
+    ledger_unreserve(&dev->ledger, region->low.addr, region_size(region));
+    list_remove(&region->link);
+    host_free(region);
+}
+
+static void drop_region_if_empty(struct device *dev, struct heap *heap, struct span *gap) {
+    if (span_kind(gap->prev) != SPAN_EDGE || span_kind(gap->next) != SPAN_EDGE) return;
+    _Static_assert(offsetof(struct region, low) == 0, "the low edge stands for its region");
+    struct region *region = (struct region *)gap->prev;
+    list_remove(&gap->gap_link);
+    slab_give(heap->spans, gap);
+    region_destroy(dev, region);
+}
+
+/* ---- Growing ---- */
+
+static bool is_usable(const struct shelf *shelf, const struct span *span) {
+    return span_is_free_on(span, shelf->id) || span_is_free_on(span, shelf->heap->safe->id);
+}
+
+struct growth pages_plan_extension(const struct device *dev, const struct shelf *shelf,
+                                   uint64_t size, uint64_t alignment) {
+    uint64_t unit = dev->info.granularity;
+    struct growth best = {.bytes = round_up(size, unit), .alignment = alignment};
+    LIST_EACH(span, gap, &shelf->heap->gaps, gap_link) {
+        uint64_t start = is_usable(shelf, gap->prev) ? gap->prev->hole.other_end->addr : gap->addr;
+        uint64_t end = is_usable(shelf, gap->next) ? hole_end(gap->next) : span_end(gap);
+        start = round_up(start, alignment);
+        if (start >= span_end(gap) || start + size > end) continue;
+        uint64_t addr = max_u64(start, gap->addr);
+        uint64_t bytes = min_u64(round_up(start + size, unit), span_end(gap)) - addr;
+        if (!best.gap || bytes < best.bytes || (bytes == best.bytes && addr < best.addr))
+            best = (struct growth){gap, addr, bytes, alignment, start};
+    }
+    return best;
+}
+
+struct growth pages_plan_anywhere(const struct device *dev, const struct heap *heap,
+                                  uint64_t bytes) {
+    struct growth best = {.bytes = round_up(bytes, dev->info.granularity)};
+    LIST_EACH(span, gap, &heap->gaps, gap_link) {
+        if (gap->size < best.bytes || (best.gap && best.addr < gap->addr)) continue;
+        best.gap = gap;
+        best.addr = best.block_addr = gap->addr;
+    }
+    return best;
+}
+
+static uint64_t page_size_for(const struct device *dev, uint64_t heap_bytes) {
+    uint64_t size = min_u64(heap_bytes / PAGES_PER_HEAP, device_option(dev, OPT_MAX_PAGE_SIZE));
+    return bit(highest_bit(max_u64(size, dev->info.granularity)));
+}
+
+static void give_back_pages(struct device *dev, const struct page *pages, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        ledger_unmap(&dev->ledger, pages[i].addr, pages[i].size);
+        ledger_release(&dev->ledger, pages[i].handle);
+    }
+}
+
+static kintsu_status make_page(struct device *dev, struct page *page) {
+    TRY(ledger_create(&dev->ledger, page->size, &page->handle));
+    kintsu_status status = ledger_map(&dev->ledger, page->addr, page->size, page->handle);
+    if (status != KINTSU_OK) ledger_release(&dev->ledger, page->handle);
+    return status;
+}
+
+/* Appends the new pages to the heap's array, out of order, and counts their bytes in `made`. */
+static kintsu_status make_pages(struct device *dev, struct heap *heap, const struct growth *growth,
+                                uint64_t room, uint64_t *made) {
+    uint64_t unit = dev->info.granularity;
+    uint64_t size = page_size_for(dev, heap->mapped_bytes + growth->bytes);
+    room = min_u64(room, span_end(growth->gap) - growth->addr);
+    while (*made < growth->bytes) {
+        while (size > unit && *made + size > room)
+            size /= 2;
+        TRY(ARRAY_RESERVE(heap->pages, heap->pages.count + 1));
+        struct page *page = &heap->pages.items[heap->pages.count];
+        *page = (struct page){.addr = growth->addr + *made, .size = size};
+        kintsu_status status = make_page(dev, page);
+        if (status == KINTSU_ERR_NO_MEMORY && size > unit) {
+            size /= 2;
+            continue;
+        }
+        TRY(status);
+        heap->pages.count++;
+        *made += size;
+    }
+    return ledger_set_access(&dev->ledger, growth->addr, *made, dev->access_mask);
+}
+
+static void reverse_pages(struct page *pages, size_t count) {
+    for (size_t i = 0; i < count / 2; i++) {
+        struct page swapped = pages[i];
+        pages[i] = pages[count - 1 - i];
+        pages[count - 1 - i] = swapped;
+    }
+}
+
+/* Rotates the pages from `old_count` on into their place, which is `index`. */
+static void sort_in_new_pages(struct heap *heap, size_t index, size_t old_count) {
+    if (index == old_count) return;
+    reverse_pages(heap->pages.items + index, old_count - index);
+    reverse_pages(heap->pages.items + old_count, heap->pages.count - old_count);
+    reverse_pages(heap->pages.items + index, heap->pages.count - index);
+}
+
+/* Turns the planned part of the gap into free memory. Uses up to two spare spans. */
+static void open_gap(struct device *dev, struct shelf *shelf, struct growth *growth) {
+    struct heap *heap = shelf->heap;
+    struct span *span = growth->gap;
+    if (span->addr < growth->addr)
+        span = span_split(heap->spans, span, growth->addr - span->addr);
+    else
+        list_remove(&span->gap_link);
+    if (span->size > growth->bytes) {
+        struct span *rest = span_split(heap->spans, span, growth->bytes);
+        make_gap(heap, rest);
+        heap_set_top(dev, heap, rest);
+    }
+    growth->gap = span->prev;
+    while (span_kind(growth->gap) == SPAN_FREE)
+        growth->gap = growth->gap->prev;
+    shelf_put(shelf, span, 0);
+    heap->mapped_bytes += growth->bytes;
+    dev->reserved += growth->bytes;
+}
+
+kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth *growth,
+                         uint64_t *room) {
+    struct heap *heap = shelf->heap;
+    KINTSU_ASSERT(growth->bytes && growth->bytes <= *room);
+    if (!growth->gap) TRY(region_create(dev, heap, growth));
+    size_t old_count = heap->pages.count;
+    size_t index = page_index(heap, growth->addr);
+    uint64_t made = 0;
+    kintsu_status status = make_pages(dev, heap, growth, *room, &made);
+    if (status != KINTSU_OK) {
+        if (made)
+            give_back_pages(dev, heap->pages.items + old_count, heap->pages.count - old_count);
+        heap->pages.count = old_count;
+        drop_region_if_empty(dev, heap, growth->gap);
+        ledger_flush_quietly(&dev->ledger);
+        if (status == KINTSU_ERR_NO_MEMORY)
+            *room = min_u64(made, growth->bytes - dev->info.granularity);
+        return status;
+    }
+    sort_in_new_pages(heap, index, old_count);
+    growth->bytes = made;
+    open_gap(dev, shelf, growth);
+    return KINTSU_OK;
+}
+
+/* ---- Giving back ---- */
+
+void pages_release(struct device *dev, struct shelf *shelf, struct span *from, uint64_t addr,
+                   uint64_t bytes) {
+    struct heap *heap = shelf->heap;
+    struct span *gap = heap_carve(shelf, from, addr, bytes);
+    views_drop_pages(dev, addr, addr + bytes);
+
+    size_t first = page_index(heap, addr);
+    size_t end = page_index(heap, addr + bytes);
+    give_back_pages(dev, heap->pages.items + first, end - first);
+    memmove(heap->pages.items + first, heap->pages.items + end,
+            (heap->pages.count - end) * sizeof(struct page));
+    heap->pages.count -= end - first;
+    heap->mapped_bytes -= bytes;
+    dev->reserved -= bytes;
+
+    if (span_kind(gap->next) == SPAN_GAP) {
+        list_remove(&gap->next->gap_link);
+        span_swallow_next(heap->spans, gap);
+    }
+    if (span_kind(gap->prev) == SPAN_GAP) {
+        gap = gap->prev;
+        span_swallow_next(heap->spans, gap);
+    } else {
+        make_gap(heap, gap);
+    }
+    if (heap->top == addr + bytes) heap_set_top(dev, heap, gap);
+    drop_region_if_empty(dev, heap, gap);
+}
+
+kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
+                                 uint64_t *released) {
+    if (*released >= wanted) return KINTSU_OK;
+    heap_gather(heap->safe);
+    struct holes *holes = &dev->holes;
+    holes->list.count = 0;
+    TRY(holes_add(holes, heap->safe, dev->info.granularity));
+    holes_sort_by_address(holes);
+    for (size_t i = holes->list.count; i-- && *released < wanted;) {
+        const struct hole *hole = &holes->list.items[i];
+        struct extent idle = pages_inside(heap, hole->start, hole->end);
+        if (!extent_size(idle)) continue;
+        if (extent_size(idle) > wanted - *released)
+            idle.start = pages_find(heap, idle.end - (wanted - *released))->addr;
+        TRY(slab_reserve(heap->spans, 2));
+        pages_release(dev, heap->safe, hole->first, idle.start, extent_size(idle));
+        *released += extent_size(idle);
+    }
+    return KINTSU_OK;
+}
+
+void pages_destroy_all(struct device *dev, struct heap *heap) {
+    give_back_pages(dev, heap->pages.items, heap->pages.count);
+    LIST_EACH(shelf, shelf, &heap->shelves, heap_link) {
+        shelf->bins = (struct bins){0};
+        shelf->top_hole = NULL;
+        shelf->free_bytes = 0;
+    }
+    LIST_EACH(region, region, &heap->regions, link) {
+        region_destroy(dev, region);
+    }
+}
+
+kintsu_status pages_set_access(struct device *dev, const struct heap *heap, uint64_t mask) {
+    for (size_t i = 0; i < heap->pages.count; i++) {
+        const struct page *page = &heap->pages.items[i];
+        TRY(ledger_set_access(&dev->ledger, page->addr, page->size, mask));
+    }
+    return KINTSU_OK;
+}

@@ -1,0 +1,64 @@
+/* A heap's address space and physical pages: growing, and giving back. */
+#ifndef KINTSU_PAGES_H
+#define KINTSU_PAGES_H
+
+#include "device.h"
+
+/* One reservation of addresses. A heap takes another when no gap in those it has is large enough,
+ * so nothing depends on how much the system grants at once. */
+struct region {
+    struct span low, high; /* Its edges. */
+    struct link link;
+};
+
+/* Where to map new pages, and how many bytes at least. */
+struct growth {
+    struct span *gap; /* NULL asks for a new region. */
+    uint64_t addr, bytes;
+    uint64_t alignment;
+    uint64_t block_addr; /* Where the request then fits. */
+};
+
+/* The least growth after which `size` fits in one hole of a gathered shelf. */
+struct growth pages_plan_extension(const struct device *dev, const struct shelf *shelf,
+                                   uint64_t size, uint64_t alignment);
+
+/* Growth by `bytes`, wherever there is room. */
+struct growth pages_plan_anywhere(const struct device *dev, const struct heap *heap,
+                                  uint64_t bytes);
+
+/* Maps pages for the plan, no more than `room` bytes, and puts them on the shelf as safe. Updates
+ * the plan to what was done; `gap` is then a span from which heap_carve can reach it. All or
+ * nothing: when the device runs out, `room` drops to what it could give. */
+kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth *growth,
+                         uint64_t *room);
+
+/* Gives back whole pages that are safe and lie in one hole of `shelf` or the safe shelf. `from` is
+ * as for heap_carve. Uses up to two spare spans. Only queues the driver calls. */
+void pages_release(struct device *dev, struct shelf *shelf, struct span *from, uint64_t addr,
+                   uint64_t bytes);
+
+/* Gives back idle pages, from the highest down, until `released` reaches `wanted`. */
+kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
+                                 uint64_t *released);
+
+void pages_destroy_all(struct device *dev, struct heap *heap);
+
+/* The page with a byte at `addr`, which is mapped. */
+const struct page *pages_find(const struct heap *heap, uint64_t addr);
+
+struct extent {
+    uint64_t start, end;
+};
+
+/* From the first page boundary in the mapped range to the last; with none, start > end. */
+struct extent pages_inside(const struct heap *heap, uint64_t start, uint64_t end);
+
+static inline uint64_t extent_size(struct extent extent) {
+    return excess(extent.end, extent.start);
+}
+
+/* Grants the devices in `mask` access to every page at its home. */
+kintsu_status pages_set_access(struct device *dev, const struct heap *heap, uint64_t mask);
+
+#endif

@@ -1,0 +1,328 @@
+#include "place.h"
+
+#include "pages.h"
+#include "pending.h"
+#include "pool.h"
+#include "sheet.h"
+#include "stitch.h"
+#include "units.h"
+
+/* Spans for growing and then carving one block, or for undoing the growth. */
+#define SPARE_SPANS 8
+
+/* From this size up, growth asks the driver how much is free, rather than find out by filling the
+ * device and undoing that. */
+#define CAUTIOUS_GROWTH_BYTES (256 * MIB)
+
+/* What stands between a request and its memory. */
+enum obstacle {
+    OBSTACLE_NONE,    /* It was placed, or something changed and it should be tried again. */
+    OBSTACLE_PENDING, /* Growing is possible, but waiting would be thriftier. */
+    OBSTACLE_FULL
+};
+
+struct search {
+    struct device *dev;
+    const struct want *want;
+    struct placed *placed;
+    struct shelf *shelf;
+    enum obstacle obstacle;
+    bool may_stitch;
+    bool count_ends;      /* See build_view. */
+    bool patient;         /* Still willing to wait rather than grow. */
+    bool waited;          /* The lock has been dropped. */
+    uint64_t ceiling;     /* The most that the device let us reserve, once it has refused. */
+    uint64_t room;        /* For growth, as last computed. */
+    uint64_t deadline_ns; /* Of patience. */
+    uint64_t began_by;    /* The epochs to wait for when full. */
+};
+
+static uint64_t percent_of(uint64_t bytes, uint64_t percent) {
+    return bytes / 100 * percent;
+}
+
+/* ---- Using what there is ---- */
+
+static struct span *fit_aligned(const struct shelf *shelf, const struct want *want,
+                                struct span *best) {
+    for (struct span *hole = NULL; (hole = shelf_next_hole(shelf, hole, want->size));) {
+        if (best && bin_of(hole_size(hole)) > bin_of(hole_size(best))) break;
+        if (round_up(hole->addr, want->alignment) + want->size > hole_end(hole)) continue;
+        if (!best || hole_size(hole) < hole_size(best)) best = hole;
+        if (hole_size(best) == want->size) break;
+    }
+    return best;
+}
+
+static void use_hole(const struct search *search, struct shelf *shelf) {
+    const struct want *want = search->want;
+    heap_gather(shelf);
+    struct span *hole = want->alignment == BLOCK_UNIT
+                            ? heap_fit(shelf, want->size, SIZE_MAX)
+                            : fit_aligned(shelf->heap->safe, want, fit_aligned(shelf, want, NULL));
+    if (!hole) return;
+    search->placed->heap = shelf->heap;
+    search->placed->span =
+        heap_carve(shelf, hole, round_up(hole->addr, want->alignment), want->size);
+}
+
+static kintsu_status use_view(const struct search *search, struct view *view) {
+    struct device *dev = search->dev;
+    TRY(slab_reserve(&dev->spans, 2 * (size_t)view->range_count + 1));
+    view_lend(dev, view, &dev->holes, search->want->size);
+    struct span *span = slab_take(&dev->spans);
+    *span = (struct span){.addr = view->addr + view->offset, .size = search->want->size};
+    *search->placed = (struct placed){search->want->heap, span, view};
+    return KINTSU_OK;
+}
+
+/* ---- Making room ---- */
+
+static kintsu_status measure_room(struct search *search, uint64_t wanted) {
+    struct device *dev = search->dev;
+    search->room = excess(min_u64(dev->limit, search->ceiling), dev->reserved);
+    if (wanted >= CAUTIOUS_GROWTH_BYTES || search->ceiling != UINT64_MAX) {
+        uint64_t free_bytes;
+        TRY(ledger_flush(&dev->ledger));
+        TRY(dev->driver->free_bytes(dev->driver->ctx, dev->index, &free_bytes));
+        search->room = min_u64(search->room, free_bytes);
+    }
+    search->room = round_down(search->room, dev->info.granularity);
+    return KINTSU_OK;
+}
+
+/* Before a heap grows, gives back what others hold idle and it cannot reach through a view. May
+ * enlarge the growth, so that memory that was reserved ahead stays reserved. */
+static kintsu_status trade_idle_pages(const struct search *search, struct growth *growth) {
+    struct device *dev = search->dev;
+    struct heap *heap = search->want->heap;
+    uint64_t released = 0;
+    TRY(pools_collect(dev, &released));
+    if (heap->index == HEAP_LARGE || released >= growth->bytes) return KINTSU_OK;
+    if (dev->reserved + growth->bytes <= device_demand(dev, search->want->size)) return KINTSU_OK;
+    TRY(pending_poll(dev, REACH_STREAMS));
+    uint64_t from_pools = released;
+    TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_LARGE], growth->bytes, &released));
+    if (heap->index == HEAP_SMALL && growth->gap && released - from_pools > growth->bytes)
+        growth->bytes = min_u64(released - from_pools, span_end(growth->gap) - growth->addr);
+    return KINTSU_OK;
+}
+
+/* For a request that cannot be stitched: turns idle pages of any size and place into room. */
+static kintsu_status make_room(struct search *search) {
+    struct device *dev = search->dev;
+    const struct want *want = search->want;
+    uint64_t wanted = excess(round_up(want->size, dev->info.granularity), search->room) +
+                      excess(dev->reserved, dev->limit);
+    uint64_t released = 0;
+    TRY(pending_poll(dev, REACH_STREAMS));
+    int first = want->heap->index == HEAP_LARGE ? HEAP_SMALL : HEAP_LARGE;
+    if (dev->reserved <= dev->limit) {
+        TRY(pages_release_idle(dev, &dev->main_heaps[first], wanted, &released));
+        TRY(pages_release_idle(dev, &dev->main_heaps[MAIN_HEAPS - 1 - first], wanted, &released));
+    }
+    if (!released && !want->heap->pool) {
+        /* Better to pin a page of the wrong heap than to fail. */
+        struct shelf *other;
+        TRY(heap_get_shelf(dev, &dev->main_heaps[first], want->lane, &other));
+        TRY(slab_reserve(&dev->spans, SPARE_SPANS));
+        use_hole(search, other);
+        if (search->placed->span) return KINTSU_OK;
+    }
+    if (!released && dev->reserved > dev->limit) {
+        TRY(pages_release_idle(dev, &dev->main_heaps[first], wanted, &released));
+        TRY(pages_release_idle(dev, &dev->main_heaps[MAIN_HEAPS - 1 - first], wanted, &released));
+    }
+    if (!released) search->obstacle = OBSTACLE_FULL;
+    return KINTSU_OK;
+}
+
+static bool too_much_is_pending(const struct search *search) {
+    const struct device *dev = search->dev;
+    uint64_t allowed =
+        percent_of(device_demand(dev, search->want->size), device_option(dev, OPT_PENDING_PERCENT));
+    return pending_bytes_for(dev, search->want->lane, search->want->heap) >
+           max_u64(allowed, dev->info.granularity);
+}
+
+/* Sets `grown`, or else says why not. */
+static kintsu_status grow(struct search *search, struct growth *growth, bool *grown) {
+    struct device *dev = search->dev;
+    *grown = false;
+    if (search->patient && too_much_is_pending(search)) {
+        search->obstacle = OBSTACLE_PENDING;
+        return KINTSU_OK;
+    }
+    uint64_t needed = growth->bytes;
+    TRY(trade_idle_pages(search, growth));
+    TRY(measure_room(search, needed));
+    if (needed > search->room) {
+        if (!search->may_stitch) return make_room(search);
+        search->obstacle = OBSTACLE_FULL;
+        return KINTSU_OK;
+    }
+    growth->bytes = min_u64(growth->bytes, search->room);
+    TRY(slab_reserve(&dev->spans, SPARE_SPANS));
+    kintsu_status status = pages_grow(dev, search->shelf, growth, &search->room);
+    *grown = status == KINTSU_OK;
+    if (status != KINTSU_ERR_NO_MEMORY) return status;
+    search->ceiling = dev->reserved + search->room;
+    return KINTSU_OK;
+}
+
+static kintsu_status extend(struct search *search, struct growth *growth) {
+    bool grown;
+    TRY(grow(search, growth, &grown));
+    if (!grown) return KINTSU_OK;
+    search->placed->heap = search->shelf->heap;
+    search->placed->span =
+        heap_carve(search->shelf, growth->gap, growth->block_addr, search->want->size);
+    return KINTSU_OK;
+}
+
+/* ---- Stitching ---- */
+
+static kintsu_status build_view(struct search *search) {
+    struct device *dev = search->dev;
+    const struct want *want = search->want;
+    struct view *view;
+    TRY(stitch_survey(dev, want->lane));
+    if (stitch_capacity(dev, want->alignment, true) < want->size) {
+        /* Growth has joined the two holes that were to give the view its ends. */
+        search->count_ends = false;
+        return KINTSU_OK;
+    }
+    TRY(slab_reserve(&dev->spans, 2 * dev->holes.list.count + SPARE_SPANS));
+    TRY(stitch_build(dev, want->size, want->alignment, &view));
+    return use_view(search, view);
+}
+
+static kintsu_status stitch(struct search *search, uint64_t missing) {
+    struct device *dev = search->dev;
+    struct growth growth = pages_plan_anywhere(dev, search->want->heap, missing);
+    bool grown = false;
+    if (missing) {
+        TRY(grow(search, &growth, &grown));
+        if (!grown) return KINTSU_OK;
+        use_hole(search, search->shelf);
+        if (search->placed->span) return KINTSU_OK;
+    }
+    kintsu_status status = build_view(search);
+    if (search->placed->span) return KINTSU_OK;
+    if (grown) pages_release(dev, search->shelf, growth.gap, growth.addr, growth.bytes);
+    if (status != KINTSU_ERR_HOST_MEMORY && status != KINTSU_ERR_NO_MEMORY) return status;
+    /* No addresses or page tables for a view. Idle views hold both, and growing needs fewer. */
+    size_t idle_count = dev->views.idle_count;
+    TRY(pending_poll(dev, REACH_STREAMS));
+    views_evict(dev, 0);
+    search->may_stitch = dev->views.idle_count < idle_count;
+    return KINTSU_OK;
+}
+
+static bool should_stitch(const struct search *search, uint64_t missing,
+                          const struct growth *extension) {
+    const struct device *dev = search->dev;
+    return round_up(missing, dev->info.granularity) < extension->bytes;
+}
+
+/* ---- The search ---- */
+
+static kintsu_status attempt(struct search *search) {
+    struct device *dev = search->dev;
+    const struct want *want = search->want;
+    search->obstacle = OBSTACLE_NONE;
+    TRY(table_reserve(&dev->blocks));
+    TRY(slab_reserve(&dev->notes, 1));
+    TRY(slab_reserve(&dev->spans, SPARE_SPANS));
+    TRY(heap_get_shelf(dev, want->heap, want->lane, &search->shelf));
+    use_hole(search, search->shelf);
+    if (search->placed->span) return KINTSU_OK;
+
+    uint64_t missing = want->size;
+    if (search->may_stitch) {
+        TRY(stitch_survey(dev, want->lane));
+        struct view *view = views_find(dev, &dev->holes, want->size, want->alignment);
+        if (view) return use_view(search, view);
+        missing = excess(want->size, stitch_capacity(dev, want->alignment, search->count_ends));
+    }
+    struct growth extension = pages_plan_extension(dev, search->shelf, want->size, want->alignment);
+    if (search->may_stitch && should_stitch(search, missing, &extension))
+        return stitch(search, missing);
+    return extend(search, &extension);
+}
+
+static kintsu_status wait_once(struct search *search, const struct wait *wait, bool *waited) {
+    TRY(pending_wait(search->dev, wait, waited));
+    if (*waited && !search->waited) search->dev->waits++;
+    search->waited |= *waited;
+    return KINTSU_OK;
+}
+
+/* A stream can be stuck until this thread goes on, as in a collective, so this wait has an end. */
+static kintsu_status wait_patiently(struct search *search) {
+    struct device *dev = search->dev;
+    uint64_t now_ns = dev->driver->now_ns(dev->driver->ctx);
+    if (!search->deadline_ns)
+        search->deadline_ns = now_ns + device_option(dev, OPT_WAIT_TIMEOUT_MS) * 1000000;
+    if (now_ns >= search->deadline_ns) {
+        pending_give_up(dev);
+        search->patient = false;
+        return KINTSU_OK;
+    }
+    struct wait wait = {.reach = REACH_VANISHED, .own = search->want->lane, .began_by = UINT64_MAX};
+    return wait_once(search, &wait, &search->patient);
+}
+
+/* Waits for all that was pending when the device was found full, and for later frees only while
+ * they could still be enough, so that other threads cannot keep a hopeless request waiting. */
+static kintsu_status wait_when_full(struct search *search) {
+    struct device *dev = search->dev;
+    const struct want *want = search->want;
+    if (dev->reserved - dev->allocated + search->room < want->size) return KINTSU_ERR_NO_MEMORY;
+    if (!search->began_by) search->began_by = ++dev->ticks;
+    struct wait wait = {.reach = REACH_ALL,
+                        .own = search->may_stitch ? want->lane : NULL,
+                        .began_by = search->began_by};
+    bool waited;
+    TRY(wait_once(search, &wait, &waited));
+    if (waited) return KINTSU_OK;
+    wait.began_by = search->began_by = ++dev->ticks;
+    if (sheet_free_page_bytes(dev) + search->room >= want->size)
+        TRY(wait_once(search, &wait, &waited));
+    return waited ? KINTSU_OK : KINTSU_ERR_NO_MEMORY;
+}
+
+static kintsu_status search_until_placed(struct search *search) {
+    struct device *dev = search->dev;
+    if (pending_bytes_for(dev, search->want->lane, NULL) || search->want->heap->pool ||
+        dev->views.idle_count > device_option(dev, OPT_MAX_VIEWS))
+        TRY(pending_poll(dev, REACH_STREAMS));
+    views_evict(dev, device_option(dev, OPT_MAX_VIEWS));
+    for (;;) {
+        TRY(attempt(search));
+        if (search->placed->span) return KINTSU_OK;
+        TRY(ledger_flush(&dev->ledger));
+        if (search->obstacle == OBSTACLE_PENDING) TRY(wait_patiently(search));
+        if (search->obstacle == OBSTACLE_FULL) TRY(wait_when_full(search));
+        const struct pool *pool = search->want->heap->pool;
+        if (pool && pool->released)
+            return fail(KINTSU_ERR_STALE, "the pool was released while this request waited");
+    }
+}
+
+kintsu_status place(struct device *dev, const struct want *want, struct placed *placed) {
+    *placed = (struct placed){0};
+    if (want->size > dev->info.total_bytes) return KINTSU_ERR_NO_MEMORY;
+    struct search search = {
+        .dev = dev,
+        .want = want,
+        .placed = placed,
+        .may_stitch = want->heap->index == HEAP_LARGE && device_option(dev, OPT_STITCH),
+        .patient = device_option(dev, OPT_WAIT_TIMEOUT_MS) != 0,
+        .count_ends = true,
+        .ceiling = UINT64_MAX,
+    };
+    kintsu_status status = search_until_placed(&search);
+    ledger_flush_quietly(&dev->ledger);
+    return status;
+}

@@ -1,0 +1,206 @@
+#include "pool.h"
+
+#include "core.h"
+#include "host.h"
+#include "pages.h"
+#include "pending.h"
+
+#include <inttypes.h>
+
+/* An id is a serial number times MAX_DEVICES, plus the device. */
+static _Atomic uint64_t last_serial;
+
+kintsu_status kintsu_pool_create(int device, kintsu_pool *id) {
+    if (!id) return fail(KINTSU_ERR_ARGUMENT, "there is no place to store the pool");
+    *id = 0;
+    struct device *dev;
+    TRY(core_lock_device(device, &dev));
+    struct pool *pool = host_alloc(sizeof *pool);
+    kintsu_status status = pool ? heap_init(dev, &pool->heap, MAIN_HEAPS) : KINTSU_ERR_HOST_MEMORY;
+    if (status == KINTSU_OK) {
+        pool->heap.pool = pool;
+        *id = pool->id = ++last_serial * MAX_DEVICES + (uint64_t)dev->index;
+    } else {
+        host_free(pool);
+    }
+    lock_release(&dev->lock);
+    return status;
+}
+
+kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool) {
+    TRY(core_usable());
+    *dev = core_device((int)(id % MAX_DEVICES));
+    if (*dev) {
+        lock_acquire(&(*dev)->lock);
+        LIST_EACH(heap, heap, &(*dev)->heaps, link) {
+            *pool = heap->pool;
+            if (*pool && (*pool)->id == id && !(*pool)->released) return KINTSU_OK;
+        }
+        lock_release(&(*dev)->lock);
+    }
+    return fail(KINTSU_ERR_STALE, "pool %" PRIu64 " has been released, or never existed", id);
+}
+
+/* ---- Captures ---- */
+
+/* The per-thread handle means the announced stream only on the thread that announced it. */
+static bool is_origin(const struct pool *pool, kintsu_stream stream) {
+    return pool->origin == stream &&
+           (stream != STREAM_PER_THREAD || pthread_equal(pool->origin_thread, pthread_self()));
+}
+
+static kintsu_status begin_capture(struct device *dev, struct pool *pool, kintsu_stream stream) {
+    if (pool->capture_end)
+        return fail(KINTSU_ERR_BUSY, "pool %" PRIu64 " is already in a capture", pool->id);
+    if (stream_is_default(stream) && stream != STREAM_PER_THREAD)
+        return fail(KINTSU_ERR_ARGUMENT, "the legacy default stream cannot be captured");
+    struct stream_use use;
+    TRY(streams_resolve(dev, stream, dev->index, &use));
+    if (use.lane->device != dev->index)
+        return fail(KINTSU_ERR_ARGUMENT, "the stream is on device %d, but the pool on device %d",
+                    use.lane->device, dev->index);
+    LIST_EACH(heap, heap, &dev->heaps, link) {
+        if (heap->pool && heap->pool->capture_end && is_origin(heap->pool, stream))
+            return fail(KINTSU_ERR_BUSY, "the stream is already being captured into pool %" PRIu64,
+                        heap->pool->id);
+    }
+    pool->origin = stream;
+    pool->origin_thread = pthread_self();
+    pool->capture = 0;
+    /* No stream can be fenced until the capture ends, so this is the last chance. */
+    TRY(pending_poll(dev, REACH_STREAMS));
+    TRY(streams_capture_lane(dev, NULL, &pool->capture_end));
+    pool->capture_end->refs++;
+    gate_shut(dev->index);
+    return KINTSU_OK;
+}
+
+kintsu_status kintsu_capture_begin(kintsu_pool id, kintsu_stream stream) {
+    struct device *dev;
+    struct pool *pool;
+    TRY(pool_lock(id, &dev, &pool));
+    kintsu_status status = begin_capture(dev, pool, stream);
+    lock_release(&dev->lock);
+    if (status == KINTSU_OK) gate_drain(dev->index);
+    return status;
+}
+
+static void end_capture_lane(struct device *dev, struct lane *lane) {
+    lane_pass(dev, lane, lane->open);
+    lane->refs--;
+}
+
+static void end_capture(struct device *dev, struct pool *pool) {
+    struct lane *lane;
+    for (size_t cursor = 0; (lane = table_next(&pool->capture_lanes, &cursor));)
+        end_capture_lane(dev, lane);
+    table_destroy(&pool->capture_lanes);
+    end_capture_lane(dev, pool->capture_end);
+    pool->capture_end = NULL;
+    gate_open(dev->index);
+}
+
+kintsu_status kintsu_capture_end(kintsu_pool id) {
+    struct device *dev;
+    struct pool *pool;
+    TRY(pool_lock(id, &dev, &pool));
+    kintsu_status status = KINTSU_OK;
+    if (pool->capture_end)
+        end_capture(dev, pool);
+    else
+        status = fail(KINTSU_ERR_ARGUMENT, "pool %" PRIu64 " is not in a capture", id);
+    lock_release(&dev->lock);
+    return status;
+}
+
+kintsu_status pool_for_capture(struct device *dev, const struct stream_use *use,
+                               struct pool **found) {
+    *found = NULL;
+    LIST_EACH(heap, heap, &dev->heaps, link) {
+        struct pool *pool = heap->pool;
+        if (!pool || !pool->capture_end) continue;
+        if (pool->capture != use->capture && is_origin(pool, pool->origin))
+            TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, pool->origin,
+                                            &pool->capture));
+        if (pool->capture != use->capture) continue;
+        *found = pool;
+        break;
+    }
+    return KINTSU_OK;
+}
+
+kintsu_status pool_capture_lane(struct device *dev, struct pool *pool, struct lane *stream_lane,
+                                struct lane **lane) {
+    uint64_t key = stream_lane->key;
+    *lane = table_get(&pool->capture_lanes, key);
+    if (*lane) return KINTSU_OK;
+    TRY(table_reserve(&pool->capture_lanes));
+    TRY(streams_capture_lane(dev, stream_lane->handle, lane));
+    (*lane)->refs++;
+    table_insert(&pool->capture_lanes, key, *lane);
+    return KINTSU_OK;
+}
+
+/* ---- Releasing ---- */
+
+/* Replays run on streams that we never see, on any device that can reach the pool. */
+static kintsu_status release(struct device *dev, struct pool *pool) {
+    if (pool->capture_end)
+        return fail(KINTSU_ERR_BUSY, "pool %" PRIu64 " is in a capture: call kintsu_capture_end",
+                    pool->id);
+    struct lane *lane;
+    for (uint64_t mask = dev->access_mask; mask; mask &= mask - 1)
+        TRY(streams_device_lane(dev, lowest_bit(mask), &lane));
+    TRY(ARRAY_RESERVE(pool->replays, (size_t)__builtin_popcountll(dev->access_mask)));
+    pool->released = true;
+    for (uint64_t mask = dev->access_mask; mask && pool->heap.mapped_bytes; mask &= mask - 1) {
+        lane = dev->device_lanes[lowest_bit(mask)];
+        lane->held_until = lane_now(dev, lane);
+        lane->refs++;
+        pool->replays.items[pool->replays.count++] = (struct mark){lane, lane->held_until};
+    }
+    if (!pool->heap.mapped_bytes && !pool->requests) pool_destroy(dev, pool);
+    return KINTSU_OK;
+}
+
+kintsu_status kintsu_pool_release(kintsu_pool id) {
+    struct device *dev;
+    struct pool *pool;
+    TRY(pool_lock(id, &dev, &pool));
+    kintsu_status status = release(dev, pool);
+    lock_release(&dev->lock);
+    return status;
+}
+
+bool pool_is_draining(const struct pool *pool) {
+    for (size_t i = 0; i < pool->replays.count; i++)
+        if (!mark_has_passed(pool->replays.items[i])) return true;
+    return false;
+}
+
+uint64_t pool_free_bytes(const struct pool *pool) {
+    uint64_t bytes = pool->heap.held_bytes;
+    LIST_EACH(shelf, shelf, &pool->heap.shelves, heap_link) {
+        bytes += shelf->free_bytes;
+    }
+    return bytes;
+}
+
+kintsu_status pools_collect(struct device *dev, uint64_t *released) {
+    LIST_EACH(heap, heap, &dev->heaps, link) {
+        struct pool *pool = heap->pool;
+        if (!pool || !pool->released || pool->requests || pool_is_draining(pool)) continue;
+        TRY(pages_release_idle(dev, heap, UINT64_MAX, released));
+        if (!heap->mapped_bytes) pool_destroy(dev, pool);
+    }
+    return KINTSU_OK;
+}
+
+void pool_destroy(struct device *dev, struct pool *pool) {
+    if (pool->capture_end) end_capture(dev, pool);
+    for (size_t i = 0; i < pool->replays.count; i++)
+        pool->replays.items[i].lane->refs--;
+    host_free(pool->replays.items);
+    heap_destroy(dev, &pool->heap);
+    host_free(pool);
+}

@@ -1,0 +1,49 @@
+/* Private pools, and the captures that allocate from them. */
+#ifndef KINTSU_POOL_H
+#define KINTSU_POOL_H
+
+#include "streams.h"
+
+#include <pthread.h>
+
+struct pool {
+    struct heap heap;
+    kintsu_pool id;
+    bool released;
+    unsigned requests; /* Those in progress, which may have dropped the lock. */
+
+    /* While a capture is announced. */
+    struct lane *capture_end; /* Passes when it ends. NULL if there is none. */
+    kintsu_stream origin;
+    pthread_t origin_thread;
+    uint64_t capture;           /* Zero until the driver has shown it. */
+    struct table capture_lanes; /* By the id of the stream. */
+
+    /* Once released: replays may go on until all of these have passed. */
+    ARRAY(struct mark) replays;
+};
+
+/* Locks the pool's device, if the pool exists and has not been released. */
+kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool);
+
+/* The pool that was announced for the capture that `use` is in, or NULL. */
+kintsu_status pool_for_capture(struct device *dev, const struct stream_use *use,
+                               struct pool **pool);
+
+/* The lane that orders the stream's frees inside the pool's capture. */
+kintsu_status pool_capture_lane(struct device *dev, struct pool *pool, struct lane *stream_lane,
+                                struct lane **lane);
+
+/* Released, and its graphs may still be running. */
+bool pool_is_draining(const struct pool *pool);
+
+uint64_t pool_free_bytes(const struct pool *pool);
+
+/* Gives back the idle pages of released pools, adding them to `released`, and deletes the pools
+ * that have none left. */
+kintsu_status pools_collect(struct device *dev, uint64_t *released);
+
+/* Its heap has no regions. */
+void pool_destroy(struct device *dev, struct pool *pool);
+
+#endif

@@ -1,0 +1,234 @@
+#include "streams.h"
+
+#include "core.h"
+#include "pending.h"
+
+enum {
+    REAP_INTERVAL = 64, /* New lanes between two reapings, at least. */
+    MANY_LANES = 512    /* Past this, lanes of vanished streams are worth fencing a device for. */
+};
+
+static kintsu_status create_stream_lane(struct device *dev, enum lane_kind kind, int device,
+                                        kintsu_stream handle, struct lane **out) {
+    struct lane *twin = NULL;
+    if (device_option(dev, OPT_STREAM_AFFINITY)) TRY(lane_create(dev, LANE_KEPT, device, &twin));
+    TRY(lane_create(dev, kind, device, out));
+    (*out)->handle = handle;
+    if (twin) {
+        (*out)->owner = twin;
+        twin->refs++;
+    }
+    return KINTSU_OK;
+}
+
+kintsu_status streams_init(struct device *dev) {
+    dev->lanes_until_reap = REAP_INTERVAL;
+    TRY(create_stream_lane(dev, LANE_ATTACHED, dev->index, STREAM_LEGACY, &dev->legacy));
+    dev->legacy->refs++;
+    return KINTSU_OK;
+}
+
+/* Streams come and go without telling us, so what quiet lanes hold is dropped now and then. A lane
+ * that is still in use makes it again. */
+static kintsu_status reap_if_due(struct device *dev) {
+    if (dev->lanes_until_reap) {
+        dev->lanes_until_reap--;
+        return KINTSU_OK;
+    }
+    TRY(pending_poll(dev, dev->lane_count > MANY_LANES ? REACH_VANISHED : REACH_STREAMS));
+    LIST_EACH(lane, lane, &dev->lanes, link) {
+        if (lane_is_busy(lane) || lane->waiters) continue;
+        lane_drop_events(dev, lane);
+        LIST_EACH(shelf, shelf, &lane->shelves, lane_link) {
+            shelf_destroy(dev, shelf);
+        }
+        if (lane->refs) continue;
+        if (lane->key) table_remove(&dev->streams, table_find(&dev->streams, lane->key));
+        if (lane->owner != lane) lane->owner->refs--;
+        lane_destroy(dev, lane);
+    }
+    dev->lanes_until_reap = REAP_INTERVAL + dev->lane_count / 4;
+    return KINTSU_OK;
+}
+
+kintsu_status streams_device_lane(struct device *dev, int device, struct lane **lane) {
+    if (!dev->device_lanes[device]) {
+        TRY(lane_create(dev, LANE_DEVICE, device, &dev->device_lanes[device]));
+        dev->device_lanes[device]->refs++;
+    }
+    *lane = dev->device_lanes[device];
+    return KINTSU_OK;
+}
+
+kintsu_status streams_capture_lane(struct device *dev, kintsu_stream handle, struct lane **lane) {
+    TRY(reap_if_due(dev));
+    TRY(lane_create(dev, LANE_CAPTURE, dev->index, lane));
+    (*lane)->handle = handle;
+    return KINTSU_OK;
+}
+
+static kintsu_status open_other_device(const struct device *dev, int device) {
+    struct driver_device info;
+    if (device == dev->index || core_device(device)) return KINTSU_OK;
+    return dev->driver->open_device(dev->driver->ctx, device, &info);
+}
+
+/* `device` is the stream's, or negative if that is not known yet. */
+static kintsu_status add_lane(struct device *dev, kintsu_stream stream, int device, uint64_t key,
+                              struct lane **lane) {
+    if (device < 0) TRY(dev->driver->stream_device(dev->driver->ctx, stream, &device));
+    TRY(open_other_device(dev, device));
+    TRY(reap_if_due(dev));
+    TRY(table_reserve(&dev->streams));
+    /* An id from inside a capture will not be seen after it, when the gate lets us fence the
+     * device. */
+    bool announced = (key & STREAM_ID_IN_CAPTURE) && gate_is_shut(device);
+    TRY(create_stream_lane(dev, announced ? LANE_DEVICE : LANE_PLAIN, device, stream, lane));
+    (*lane)->key = key;
+    table_insert(&dev->streams, key, *lane);
+    return KINTSU_OK;
+}
+
+/* The one moment when a plain lane's handle is known to be good, so it catches up on its fence. */
+static kintsu_status observe(struct device *dev, struct lane *lane, struct stream_use *use) {
+    *use = (struct stream_use){.lane = lane};
+    bool may_capture = lane->kind == LANE_ATTACHED
+                           ? gate_is_shut(lane->device)
+                           : (lane->key & STREAM_ID_IN_CAPTURE) || lane->handle == STREAM_LEGACY;
+    if (may_capture)
+        TRY(dev->driver->stream_capture(dev->driver->ctx, lane->device, lane->handle,
+                                        &use->capture));
+    lane->may_be_capturing = use->capture && !gate_is_shut(lane->device);
+    if (use->capture || lane->kind != LANE_PLAIN) return KINTSU_OK;
+    return lane_fence(dev, lane, false);
+}
+
+static kintsu_status resolve_default(struct device *dev, kintsu_stream stream, int device,
+                                     struct stream_use *use) {
+    const struct driver *driver = dev->driver;
+    if (device == KINTSU_CURRENT_DEVICE) TRY(driver->current_device(driver->ctx, &device));
+    /* A thread without a context has queued nothing, and should not be given one on device 0. */
+    if (device < 0) device = dev->index;
+    if (stream != STREAM_PER_THREAD) {
+        *use = (struct stream_use){.lane = dev->legacy};
+        if (device == dev->index) return KINTSU_OK;
+        stream = STREAM_LEGACY;
+    }
+    uint64_t key;
+    TRY(open_other_device(dev, device));
+    TRY(driver->stream_id(driver->ctx, device, stream, &key));
+    struct lane *lane = table_get(&dev->streams, key);
+    if (!lane) TRY(add_lane(dev, stream, device, key, &lane));
+    return observe(dev, lane, use);
+}
+
+/* Sets `key` whenever it finds no lane. */
+static kintsu_status find_created(const struct device *dev, kintsu_stream stream, uint64_t *key,
+                                  struct lane **lane) {
+    *lane = table_get(&dev->attached, (uintptr_t)stream);
+    if (*lane) return KINTSU_OK;
+    TRY(dev->driver->stream_id(dev->driver->ctx, dev->index, stream, key));
+    *lane = table_get(&dev->streams, *key);
+    return KINTSU_OK;
+}
+
+kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, int default_device,
+                              struct stream_use *use) {
+    if (stream_is_default(stream)) return resolve_default(dev, stream, default_device, use);
+    uint64_t key = 0;
+    struct lane *lane;
+    TRY(find_created(dev, stream, &key, &lane));
+    if (!lane) TRY(add_lane(dev, stream, -1, key, &lane));
+    return observe(dev, lane, use);
+}
+
+/* Gives no lane unless `dev` is the stream's device and has seen it before. */
+static kintsu_status recognise(struct device *dev, kintsu_stream stream, struct stream_use *use) {
+    uint64_t key;
+    struct lane *lane;
+    use->lane = NULL;
+    TRY(find_created(dev, stream, &key, &lane));
+    return lane && lane->device == dev->index ? observe(dev, lane, use) : KINTSU_OK;
+}
+
+kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,
+                                  struct stream_use *use) {
+    int device = KINTSU_CURRENT_DEVICE;
+    kintsu_status status;
+    if (!stream_is_default(stream)) {
+        *dev = core_device(core_thread.device);
+        if (*dev) {
+            lock_acquire(&(*dev)->lock);
+            status = recognise(*dev, stream, use);
+            if (status == KINTSU_OK && use->lane) return KINTSU_OK;
+            lock_release(&(*dev)->lock);
+            TRY(status);
+        }
+        const struct driver *driver;
+        TRY(core_driver(&driver));
+        TRY(driver->stream_device(driver->ctx, stream, &device));
+    }
+    TRY(core_lock_device(device, dev));
+    status = streams_resolve(*dev, stream, (*dev)->index, use);
+    if (status != KINTSU_OK) lock_release(&(*dev)->lock);
+    return status;
+}
+
+static void forget_handle(struct device *dev, struct table_entry *entry) {
+    struct lane *lane = entry->value;
+    lane->kind = LANE_PLAIN;
+    lane->refs--;
+    table_remove(&dev->attached, entry);
+}
+
+static kintsu_status attach(struct device *dev, kintsu_stream stream) {
+    uint64_t key;
+    TRY(table_reserve(&dev->attached));
+    TRY(dev->driver->stream_id(dev->driver->ctx, dev->index, stream, &key));
+    struct lane *lane = table_get(&dev->streams, key);
+    /* A stream that was destroyed while attached may have left its handle to this one. Forgetting
+     * the handle first keeps the polling in add_lane away from it. */
+    struct table_entry *entry = table_find(&dev->attached, (uintptr_t)stream);
+    if (entry) forget_handle(dev, entry);
+    if (!lane) TRY(add_lane(dev, stream, dev->index, key, &lane));
+    lane->kind = LANE_ATTACHED;
+    lane->may_be_capturing = false;
+    lane->refs++;
+    table_insert(&dev->attached, (uintptr_t)stream, lane);
+    return KINTSU_OK;
+}
+
+static kintsu_status detach(struct device *dev, kintsu_stream stream) {
+    struct table_entry *entry = table_find(&dev->attached, (uintptr_t)stream);
+    if (!entry) return KINTSU_OK;
+    uint64_t capture;
+    TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, stream, &capture));
+    if (!capture) TRY(lane_fence(dev, entry->value, false));
+    forget_handle(dev, entry);
+    return KINTSU_OK;
+}
+
+static kintsu_status on_own_device(kintsu_stream stream,
+                                   kintsu_status (*action)(struct device *, kintsu_stream)) {
+    const struct driver *driver;
+    TRY(core_driver(&driver));
+    if (stream_is_default(stream)) return KINTSU_OK;
+    int device;
+    struct device *dev;
+    TRY(driver->stream_device(driver->ctx, stream, &device));
+    TRY(core_lock_device(device, &dev));
+    kintsu_status status = action(dev, stream);
+    lock_release(&dev->lock);
+    return status;
+}
+
+kintsu_status kintsu_stream_attach(kintsu_stream stream) {
+    if (stream == STREAM_PER_THREAD)
+        return fail(KINTSU_ERR_ARGUMENT, "the per-thread stream cannot be attached: its handle "
+                                         "means another stream on each thread");
+    return on_own_device(stream, attach);
+}
+
+kintsu_status kintsu_stream_detach(kintsu_stream stream) {
+    return on_own_device(stream, detach);
+}

@@ -1,0 +1,64 @@
+/* A view maps pages from several holes a second time, side by side, at addresses of its own.
+ *
+ * The pages stay mapped at home, where the heap counts the bytes in use as lent. A view outlives
+ * its block: while it is idle, a request that finds its leading bytes free takes it over without a
+ * driver call. Every page of a view exists, since releasing one first cuts it out of all views. */
+#ifndef KINTSU_VIEW_H
+#define KINTSU_VIEW_H
+
+#include "holes.h"
+
+/* A run of whole pages at home. */
+struct view_range {
+    struct heap *heap;
+    uint64_t home, bytes;
+    struct span *lent; /* The part in use, if any. */
+};
+
+struct view {
+    uint64_t addr, reserved_bytes, mapped_bytes;
+    uint64_t offset; /* Where blocks start in the first page. */
+    uint64_t uses;
+    struct mark last_use; /* While idle; no lane if that is known to be over. */
+    struct link link;
+    uint32_t range_count, lent_count;
+    struct view_range ranges[];
+};
+
+struct views {
+    struct link idle; /* Longest idle first. */
+    struct link busy;
+    size_t idle_count;
+    uint64_t built, reused;
+    uint64_t waste; /* See views_are_thrashing. */
+};
+
+/* An unmapped view with room for `range_count` ranges, or NULL. */
+struct view *view_alloc(size_t range_count);
+
+/* Maps the view's ranges, and makes it idle. On failure, frees it. */
+kintsu_status view_map(struct device *dev, struct view *view, uint64_t alignment);
+
+/* An idle view whose first `size` bytes lie in the holes, which are sorted by address; or NULL. */
+struct view *views_find(const struct device *dev, const struct holes *holes, uint64_t size,
+                        uint64_t alignment);
+
+/* Takes those bytes out of the holes. Uses up to two spare spans for each range. */
+void view_lend(struct device *dev, struct view *view, const struct holes *holes, uint64_t size);
+
+/* Its ranges have been freed as of `last_use`. */
+void view_set_idle(struct device *dev, struct view *view, struct mark last_use);
+
+/* Unmaps the longest idle views beyond `keep`, as far as their last use is known to be over. */
+void views_evict(struct device *dev, size_t keep);
+
+/* The pages from `start` to `end` are free and safe, and about to be released. */
+void views_drop_pages(struct device *dev, uint64_t start, uint64_t end);
+
+/* Whether the address is in any view. */
+bool views_contain(const struct device *dev, uint64_t addr);
+
+void views_destroy_all(struct device *dev);
+kintsu_status views_set_access(struct device *dev, uint64_t mask);
+
+#endif
