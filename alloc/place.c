@@ -241,6 +241,8 @@ static kintsu_status attempt(struct search *search) {
     uint64_t missing = want->size;
     if (search->may_stitch) {
         TRY(stitch_survey(dev, want->lane));
+        use_hole(search, heap_find_shelf(&dev->main_heaps[HEAP_SMALL], want->lane));
+        if (search->placed->span) return KINTSU_OK;
         struct view *view = views_find(dev, &dev->holes, want->size, want->alignment);
         if (view) return use_view(search, view);
         missing = excess(want->size, stitch_capacity(dev, want->alignment, search->count_ends));
