@@ -23,3 +23,11 @@ foreach(source ${test_sources})
 endforeach()
 target_compile_definitions(test_host PRIVATE
   HOST_BACKEND="${KINTSU_HOST_BACKEND}" SANITIZED=$<BOOL:${KINTSU_SANITIZE}>)
+if(KINTSU_HAVE_CUDA)
+  target_include_directories(test_driver_cuda_api SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+add_subdirectory(packaging)
+if(KINTSU_BUILD_COMMAND)
+  add_subdirectory(tools)
+endif()

@@ -1,8 +1,6 @@
 #include "support/harness.h"
 #include "units.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
-
 struct spelling {
     const char *text;
     uint64_t bytes;
@@ -82,11 +80,11 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("units");
     TCase *tests = tcase_create("units");
-    tcase_add_loop_test(tests, parse_reads_each_spelling_exactly, 0, COUNT(accepted));
+    tcase_add_loop_test(tests, parse_reads_each_spelling_exactly, 0, COUNT_OF(accepted));
     tcase_add_loop_test(tests, parse_refuses_the_rest_and_leaves_the_result_alone, 0,
-                        COUNT(refused));
+                        COUNT_OF(refused));
     tcase_add_loop_test(tests, text_rounds_to_the_nearest_hundredth_of_the_largest_unit, 0,
-                        COUNT(printed));
+                        COUNT_OF(printed));
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -23,6 +23,9 @@ void harness_skip(const char *what, const char *why);
 }
 #endif
 
+/* For tcase_add_loop_test over a table. */
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
 /* Ends the running test as skipped. */
 #define SKIP_TEST(why)                                                                             \
     do {                                                                                           \

@@ -1,0 +1,32 @@
+/* Runs the `kintsu` that lies beside the test program, in a scratch folder. */
+#ifndef KINTSU_TESTS_COMMAND_H
+#define KINTSU_TESTS_COMMAND_H
+
+#include <json-c/json.h>
+#include <stdint.h>
+
+/* An unchecked fixture. */
+void scratch_enter(void);
+void scratch_leave(void);
+
+void write_file(const char *name, const char *text);
+
+/* Valid until the next command. */
+struct ended {
+    int status;
+    const char *out, *err;
+};
+
+struct ended run_command(const char *input, const char *const *arguments);
+
+/* `KINTSU("a 0 1 0\n", "replay", "-")`: standard input, then the arguments. */
+#define KINTSU(input, ...) run_command(input, (const char *const[]){__VA_ARGS__, NULL})
+
+/* The value at a path such as "/driver_calls/map", in the strict JSON on line `line` (from 0) of
+ * the latest command's output. NULL for null. Valid until the next call. */
+json_object *field(int line, const char *path);
+
+/* Of the first line. */
+uint64_t count_field(const char *path);
+
+#endif

@@ -1,0 +1,25 @@
+kintsu_find_dependency(kintsu::json HEADER json-c/json.h NAMES json-c PACKAGE libjson-c-dev)
+kintsu_find_dependency(kintsu::lzma HEADER lzma.h NAMES lzma PACKAGE liblzma-dev)
+kintsu_find_dependency(kintsu::zlib HEADER zlib.h NAMES z PACKAGE zlib1g-dev)
+kintsu_find_dependency(kintsu::zstd HEADER zstd.h NAMES zstd PACKAGE libzstd-dev)
+
+# Everything but main, so that tests can link it.
+file(GLOB sources CONFIGURE_DEPENDS *.c input/*.c replay/*.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
+add_library(kintsu_tools STATIC ${sources})
+target_include_directories(kintsu_tools PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kintsu_tools PUBLIC
+  kintsu_sim kintsu_static kintsu::json kintsu::lzma kintsu::zlib kintsu::zstd m)
+
+add_executable(kintsu_command main.c)
+target_link_libraries(kintsu_command PRIVATE kintsu_tools)
+set_target_properties(kintsu_command PROPERTIES OUTPUT_NAME kintsu)
+
+# A sanitizer brings its own malloc.
+if(NOT KINTSU_SANITIZE)
+  kintsu_find_dependency(kintsu::jemalloc HEADER jemalloc/jemalloc.h NAMES jemalloc_pic jemalloc
+                         PACKAGE libjemalloc-dev)
+  target_link_libraries(kintsu::jemalloc INTERFACE m)
+  target_link_libraries(kintsu_command PRIVATE kintsu::jemalloc)
+  target_compile_definitions(kintsu_command PRIVATE COMMAND_ON_JEMALLOC)
+endif()

@@ -1,0 +1,51 @@
+#include "commands.h"
+#include "internal.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define HELP_WIDTH 76
+
+static struct units_text value_text(const struct option_row *row, uint64_t value) {
+    struct units_text text;
+    if (row->type == OPTION_BYTES && value > 0) return units(value);
+    if (row->type == OPTION_SWITCH)
+        (void)snprintf(text.text, sizeof text.text, "%s", value ? "on" : "off");
+    else
+        (void)snprintf(text.text, sizeof text.text, "%" PRIu64, value);
+    return text;
+}
+
+static void print_wrapped(const char *text) {
+    while (*text) {
+        size_t length = strlen(text);
+        if (length > HELP_WIDTH) {
+            const char *space = memrchr(text, ' ', HELP_WIDTH + 1);
+            length = space ? (size_t)(space - text) : HELP_WIDTH;
+        }
+        (void)printf("    %.*s\n", (int)length, text);
+        text += length + strspn(text + length, " ");
+    }
+}
+
+static void print_row(const struct option_row *row) {
+    (void)printf("\n%s (default %s; ", row->name, value_text(row, row->initial).text);
+    (void)printf(row->type == OPTION_SWITCH ? "%s or %s" : "%s to %s",
+                 value_text(row, row->min).text, value_text(row, row->max).text);
+    (void)puts(row->start_only ? "; only before first use)" : ")");
+    print_wrapped(row->help);
+}
+
+enum exit_status command_options(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], "--help") != 0 && strcmp(argv[1], "-h") != 0) {
+        struct problem problem = {0};
+        problem_set(&problem, STATUS_BAD_INPUT, "`kintsu options` takes no arguments");
+        return problem_print(&problem, NULL);
+    }
+    (void)puts("Set these with KINTSU_CONF=NAME=VALUE,NAME=VALUE, with kintsu_set_option(),\n"
+               "or with `kintsu replay --option NAME=VALUE`.");
+    for (size_t i = 0; options_row(i); i++)
+        print_row(options_row(i));
+    return STATUS_OK;
+}

@@ -1,0 +1,10 @@
+/* The subcommands. Each gets the arguments from its own name on, and prints its own problems. */
+#ifndef KINTSU_TOOLS_COMMANDS_H
+#define KINTSU_TOOLS_COMMANDS_H
+
+#include "problem.h"
+
+enum exit_status command_replay(int argc, char **argv);
+enum exit_status command_options(int argc, char **argv);
+
+#endif

@@ -1,0 +1,32 @@
+/* Text as lines of UTF-8, from UTF-8 or UTF-16 whose lines end in LF, CRLF or CR. */
+#ifndef KINTSU_TOOLS_LINES_H
+#define KINTSU_TOOLS_LINES_H
+
+#include "source.h"
+#include "units.h"
+
+#define LINES_MAX_LENGTH 4096
+#define LINES_MAX_BYTES GIB
+
+/* Set `source`, and zero the rest. */
+struct lines {
+    struct source *source;
+    uint32_t number; /* Of the line being read, or read last. */
+
+    enum {
+        ENCODING_UTF8,
+        ENCODING_UTF16_LITTLE,
+        ENCODING_UTF16_BIG
+    } encoding;
+    bool after_cr;
+    uint64_t total_bytes;
+    size_t position, size;
+    uint8_t buffer[1 << 16];
+    char line[LINES_MAX_LENGTH + 1];
+};
+
+/* The next line, without its ending, which the caller may change. NULL at the end, or with
+ * `problem` set. */
+char *lines_next(struct lines *lines, struct problem *problem);
+
+#endif

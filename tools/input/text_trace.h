@@ -1,0 +1,14 @@
+/* The reader of text traces: `a ID SIZE STREAM`, `f ID` and `g`, one to a line. */
+#ifndef KINTSU_TOOLS_TEXT_TRACE_H
+#define KINTSU_TOOLS_TEXT_TRACE_H
+
+#include "trace.h"
+
+/* Fills an empty trace from a file, or from standard input for "-". On failure it stays empty. */
+bool text_trace_read(const char *path, struct trace *trace, struct problem *problem);
+
+/* Reads a field of a trace: decimal, or hexadecimal after 0x. `name` is for the message. */
+bool text_trace_number(const char *text, const char *name, uint64_t *value,
+                       struct problem *problem);
+
+#endif

@@ -1,0 +1,69 @@
+#include "commands.h"
+#include "internal.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#ifdef COMMAND_ON_JEMALLOC
+#include <jemalloc/jemalloc.h>
+#endif
+
+static const struct command {
+    const char *name, *summary;
+    enum exit_status (*run)(int argc, char **argv);
+} commands[] = {
+    {"replay", "run allocation traces through the allocator, with or without a GPU",
+     command_replay},
+    {"options", "list the allocator's options", command_options},
+    {NULL, NULL, NULL},
+};
+
+static void print_usage(FILE *to) {
+    (void)fputs("Usage: kintsu COMMAND [ARGUMENT]...\n"
+                "       kintsu --help | --version\n\n",
+                to);
+    for (const struct command *command = commands; command->name; command++)
+        (void)fprintf(to, "  %-9s %s\n", command->name, command->summary);
+    (void)fputs("\n`kintsu COMMAND --help` says more.\n", to);
+}
+
+static void print_version(void) {
+    (void)printf("kintsu %s\nallocator's records: %s\n", kintsu_version(), host_backend());
+#ifdef COMMAND_ON_JEMALLOC
+    const char *version = "";
+    size_t size = sizeof(const char *);
+    (void)mallctl("version", (void *)&version, &size, NULL, 0);
+    (void)printf("command's malloc: jemalloc %.*s\n", (int)strcspn(version, "-"), version);
+#endif
+}
+
+static enum exit_status dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_usage(stderr);
+        return STATUS_BAD_INPUT;
+    }
+    const char *name = argv[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_usage(stdout);
+        return STATUS_OK;
+    }
+    if (strcmp(name, "--version") == 0) {
+        print_version();
+        return STATUS_OK;
+    }
+    for (const struct command *command = commands; command->name; command++)
+        if (strcmp(name, command->name) == 0) return command->run(argc - 1, argv + 1);
+
+    struct problem problem = {0};
+    problem_set(&problem, STATUS_BAD_INPUT, "unknown command \"%s\": see `kintsu --help`", name);
+    return problem_print(&problem, NULL);
+}
+
+int main(int argc, char **argv) {
+    enum exit_status status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        (void)fputs("kintsu: cannot write to standard output\n", stderr);
+        if (status < STATUS_BAD_INPUT) status = STATUS_BAD_INPUT;
+    }
+    return (int)status;
+}

@@ -1,0 +1,153 @@
+#include "arguments.h"
+
+#include "input/text_trace.h"
+#include "target.h"
+
+#include <getopt.h>
+#include <string.h>
+
+const char replay_help[] =
+    "Usage: kintsu replay [FLAG]... TRACE...\n"
+    "\n"
+    "Runs allocation traces through the allocator, and prints how much memory each one took.\n"
+    "A trace has lines `a ID SIZE STREAM`, `f ID` and `g` (a step begins). It may be compressed\n"
+    "with xz, gzip or zstd. - is standard input.\n"
+    "\n"
+    "  --driver sim|cuda          the simulated driver (default), or the first visible GPU\n"
+    "  --verify                   on the GPU, fill every block and check it before its free\n"
+    "                             (the simulated driver always checks the use of blocks)\n"
+    "  --limit SIZE               cap the reserved memory: 8589934592, 8GiB, 8.5G, 9GB\n"
+    "  --smallest-limit           also search for the least limit that lets the trace finish\n"
+    "  --capacity SIZE            the simulated device's memory (default: ample)\n"
+    "  --option NAME=VALUE        set an option of the allocator: see `kintsu options`\n"
+    "  --streams attached|plain   attach the streams, for the fast path (default), or not\n"
+    "  --steps                    also count the driver calls of each step\n"
+    "  --json                     print one JSON object for each trace\n"
+    "  --corrupt ID:OFFSET        change that byte of that block, to see --verify catch it\n"
+    "  -h, --help                 print this\n"
+    "\n"
+    "Exit status: 0 all finished, 1 a trace ran out of memory, 2 bad usage or input,\n"
+    "3 driver trouble or wrong data.\n";
+
+enum flag {
+    FLAG_HELP = 'h',
+    FLAG_DRIVER = 256,
+    FLAG_VERIFY,
+    FLAG_LIMIT,
+    FLAG_SMALLEST_LIMIT,
+    FLAG_CAPACITY,
+    FLAG_OPTION,
+    FLAG_STREAMS,
+    FLAG_STEPS,
+    FLAG_JSON,
+    FLAG_CORRUPT
+};
+
+static const struct option flags[] = {
+    {"help", no_argument, NULL, FLAG_HELP},
+    {"driver", required_argument, NULL, FLAG_DRIVER},
+    {"verify", no_argument, NULL, FLAG_VERIFY},
+    {"limit", required_argument, NULL, FLAG_LIMIT},
+    {"smallest-limit", no_argument, NULL, FLAG_SMALLEST_LIMIT},
+    {"capacity", required_argument, NULL, FLAG_CAPACITY},
+    {"option", required_argument, NULL, FLAG_OPTION},
+    {"streams", required_argument, NULL, FLAG_STREAMS},
+    {"steps", no_argument, NULL, FLAG_STEPS},
+    {"json", no_argument, NULL, FLAG_JSON},
+    {"corrupt", required_argument, NULL, FLAG_CORRUPT},
+    {NULL, 0, NULL, 0},
+};
+
+static bool parse_size(const char *flag, const char *text, uint64_t *bytes,
+                       struct problem *problem) {
+    return (units_parse(text, bytes) && *bytes > 0) ||
+           bad_input(problem,
+                     "%s takes a size above zero, such as 1073741824 or 1.5GiB, not \"%s\"", flag,
+                     text);
+}
+
+static bool parse_choice(const char *flag, const char *text, const char *first, const char *second,
+                         bool *is_second, struct problem *problem) {
+    *is_second = strcmp(text, second) == 0;
+    return *is_second || strcmp(text, first) == 0 ||
+           bad_input(problem, "%s takes %s or %s, not \"%s\"", flag, first, second, text);
+}
+
+static bool parse_driver(const char *text, struct replay_config *config, struct problem *problem) {
+    bool cuda = false;
+    bool ok = parse_choice("--driver", text, target_sim.name, target_cuda.name, &cuda, problem);
+    config->target = cuda ? &target_cuda : &target_sim;
+    return ok;
+}
+
+static bool parse_fault(char *text, struct planted_fault *fault, struct problem *problem) {
+    char *colon = strchr(text, ':');
+    if (!colon) return bad_input(problem, "--corrupt takes ID:OFFSET, not \"%s\"", text);
+    *colon = '\0';
+    fault->wanted = true;
+    return text_trace_number(text, "id for --corrupt", &fault->id, problem) &&
+           text_trace_number(colon + 1, "offset for --corrupt", &fault->offset, problem);
+}
+
+static bool refuse_flag(int flag, char **argv, struct problem *problem) {
+    if (flag == ':') return bad_input(problem, "%s needs a value", argv[optind - 1]);
+    if (optopt > 0 && optopt < FLAG_DRIVER && optopt != FLAG_HELP)
+        return bad_input(problem, "unknown flag -%c: see `kintsu replay --help`", optopt);
+    return bad_input(problem, "unknown flag %s: see `kintsu replay --help`", argv[optind - 1]);
+}
+
+static bool take_flag(int flag, char **argv, const char **options,
+                      struct replay_arguments *arguments, struct problem *problem) {
+    struct replay_config *config = &arguments->config;
+    switch (flag) {
+    case FLAG_DRIVER:
+        return parse_driver(optarg, config, problem);
+    case FLAG_LIMIT:
+        return parse_size("--limit", optarg, &config->limit, problem);
+    case FLAG_CAPACITY:
+        return parse_size("--capacity", optarg, &config->capacity, problem);
+    case FLAG_STREAMS:
+        return parse_choice("--streams", optarg, "attached", "plain", &config->plain_streams,
+                            problem);
+    case FLAG_CORRUPT:
+        return parse_fault(optarg, &config->fault, problem);
+    case FLAG_OPTION:
+        options[config->option_count++] = optarg;
+        return true;
+    case FLAG_HELP:
+        return arguments->help = true;
+    case FLAG_VERIFY:
+        return config->verify = true;
+    case FLAG_SMALLEST_LIMIT:
+        return arguments->smallest_limit = true;
+    case FLAG_STEPS:
+        return arguments->with_steps = true;
+    case FLAG_JSON:
+        return arguments->json = true;
+    default:
+        return refuse_flag(flag, argv, problem);
+    }
+}
+
+static bool check_together(const struct replay_arguments *arguments, struct problem *problem) {
+    const struct replay_config *config = &arguments->config;
+    bool on_gpu = config->target == &target_cuda;
+    if (arguments->path_count == 0)
+        return bad_input(problem, "name a trace to replay: see `kintsu replay --help`");
+    if (on_gpu && config->capacity)
+        return bad_input(problem, "--capacity is for the simulated device: on a GPU, use --limit");
+    if (config->fault.wanted && !(on_gpu && config->verify))
+        return bad_input(problem, "--corrupt needs --driver cuda and --verify");
+    return true;
+}
+
+bool replay_parse_arguments(int argc, char **argv, const char **options,
+                            struct replay_arguments *arguments, struct problem *problem) {
+    *arguments = (struct replay_arguments){.config = {.target = &target_sim, .options = options}};
+    /* The leading colon keeps getopt from printing an argument as it came. */
+    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;)
+        if (!take_flag(flag, argv, options, arguments, problem)) return false;
+    arguments->paths = argv + optind;
+    arguments->path_count = argc - optind;
+    return arguments->help || check_together(arguments, problem);
+}

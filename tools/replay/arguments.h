@@ -1,0 +1,20 @@
+/* The command line of `kintsu replay`. */
+#ifndef KINTSU_TOOLS_ARGUMENTS_H
+#define KINTSU_TOOLS_ARGUMENTS_H
+
+#include "replay.h"
+
+struct replay_arguments {
+    struct replay_config config;
+    bool help, json, smallest_limit, with_steps;
+    char **paths;
+    int path_count;
+};
+
+extern const char replay_help[];
+
+/* `options` has room for argc entries. The result points into it, and into argv. */
+bool replay_parse_arguments(int argc, char **argv, const char **options,
+                            struct replay_arguments *arguments, struct problem *problem);
+
+#endif

@@ -1,0 +1,44 @@
+#include "cuda_calls.h"
+
+#include "driver.h"
+
+#include <dlfcn.h>
+
+struct cuda_calls cuda_calls;
+
+bool cuda_ok(int result, const char *name, struct problem *problem) {
+    if (result == 0) return true;
+    const char *text = NULL;
+    (void)cuda_calls.cuGetErrorString(result, &text);
+    return trouble(problem, "%s failed: %s (CUDA error %d)", name, text ? text : "unknown", result);
+}
+
+static bool find_calls(struct problem *problem) {
+#define ENTRY(name, suffix, parameters) {#name suffix, (void **)&cuda_calls.name},
+    static const struct {
+        const char *symbol;
+        void **slot;
+    } entries[] = {CUDA_CALLS(ENTRY)};
+#undef ENTRY
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library) return trouble(problem, "%s", dlerror());
+    for (size_t i = 0; i < sizeof entries / sizeof *entries; i++) {
+        *entries[i].slot = dlsym(library, entries[i].symbol);
+        if (!*entries[i].slot) return trouble(problem, "%s", dlerror());
+    }
+    return true;
+}
+
+bool cuda_start(struct problem *problem) {
+    static bool started;
+    if (started) return true;
+    /* The allocator's loader initialises the driver, and best explains a missing one. */
+    const struct driver *driver = NULL;
+    int device = 0;
+    void *context = NULL;
+    started = library_ok(driver_cuda_load(&driver), problem) && find_calls(problem) &&
+              CUDA(problem, cuDeviceGet, (&device, 0)) &&
+              CUDA(problem, cuDevicePrimaryCtxRetain, (&context, device)) &&
+              CUDA(problem, cuCtxSetCurrent, (context));
+    return started;
+}

@@ -1,0 +1,146 @@
+#include "output.h"
+#include "printable.h"
+#include "target.h"
+
+#include <json-c/json.h>
+#include <stdio.h>
+
+/* json-c takes NULL for null, so a failed allocation has to be noted apart. */
+struct writer {
+    json_object *object;
+    bool *failed;
+};
+
+static void put_null(struct writer to, const char *key) {
+    if (!to.object || json_object_object_add(to.object, key, NULL) != 0) *to.failed = true;
+}
+
+/* Returns `value`, or NULL if it could not be added. */
+static json_object *put(struct writer to, const char *key, json_object *value) {
+    if (to.object && value && json_object_object_add(to.object, key, value) == 0) return value;
+    json_object_put(value);
+    *to.failed = true;
+    return NULL;
+}
+
+static struct writer put_object(struct writer to, const char *key) {
+    return (struct writer){put(to, key, json_object_new_object()), to.failed};
+}
+
+static void put_count(struct writer to, const char *key, uint64_t value) {
+    put(to, key, json_object_new_uint64(value));
+}
+
+static void put_count_if(struct writer to, const char *key, bool known, uint64_t value) {
+    if (known)
+        put_count(to, key, value);
+    else
+        put_null(to, key);
+}
+
+static void put_flag(struct writer to, const char *key, bool value) {
+    put(to, key, json_object_new_boolean(value));
+}
+
+static void put_text(struct writer to, const char *key, const char *text) {
+    put(to, key, json_object_new_string(printable(text, FOR_JSON).text));
+}
+
+static void put_decimal(struct writer to, const char *key, double value) {
+    char text[32];
+    (void)snprintf(text, sizeof text, "%.6f", value);
+    put(to, key, json_object_new_double_s(value, text));
+}
+
+static void put_setting(struct writer to, const struct outcome *outcome) {
+    const struct replay_config *config = outcome->config;
+    const kintsu_stats *stats = &outcome->result.stats;
+    put_text(to, "driver", config->target->name);
+    put_flag(to, "verified", config->verify && config->target == &target_cuda);
+    put_flag(to, "attached", !config->plain_streams);
+    put_count_if(to, "limit", stats->limit != 0, stats->limit);
+    put_count(to, "capacity", outcome->result.device.total_bytes);
+    put_count(to, "events", outcome->trace->event_count);
+    put_count(to, "streams", outcome->trace->stream_count);
+    put_count(to, "steps", outcome->trace->step_count);
+}
+
+static void put_sheet(struct writer to, const kintsu_sheet *sheet) {
+    put_count(to, "requested", sheet->requested);
+    put_count(to, "rounding", sheet->rounding);
+    put_count(to, "pooled", sheet->pooled);
+    put_count(to, "pending", sheet->pending);
+    put_count(to, "idle", sheet->idle);
+    put_count(to, "split", sheet->split);
+}
+
+static void put_activity(struct writer to, const struct replay_result *result) {
+    const kintsu_stats *stats = &result->stats;
+    struct writer calls = put_object(to, "driver_calls");
+    put_count(calls, "create", stats->create_calls);
+    put_count(calls, "map", stats->map_calls);
+    put_count(calls, "set_access", stats->set_access_calls);
+    put_count(calls, "unmap", stats->unmap_calls);
+    put_count(calls, "release", stats->release_calls);
+    put_count(calls, "event_record", stats->event_records);
+    put_count(to, "last_step_with_calls", result->last_step_with_calls);
+    put_count(to, "waits", stats->waits);
+    put_count(to, "wait_timeouts", stats->wait_timeouts);
+    put_count(to, "views_built", stats->views_built);
+    put_count(to, "views_reused", stats->views_reused);
+    put_decimal(to, "seconds", result->seconds);
+}
+
+static void put_steps(struct writer to, const struct replay_result *result) {
+    json_object *array = put(to, "calls_per_step", json_object_new_array());
+    for (uint32_t step = 0; step <= result->steps_reached && !*to.failed; step++) {
+        json_object *count = json_object_new_uint64(result->step_calls[step]);
+        if (count && json_object_array_add(array, count) == 0) continue;
+        json_object_put(count);
+        *to.failed = true;
+    }
+}
+
+static void put_failure(struct writer to, const struct replay_result *result) {
+    put_count(to, "line", result->failure.block->alloc_line);
+    put_count(to, "step", result->failure.step);
+    put_count(to, "id", result->failure.block->id);
+    put_count(to, "size", result->failure.block->size);
+    put_text(to, "message", result->failure.message);
+}
+
+static void put_limits(struct writer to, const struct limit_answer *limits) {
+    put_count_if(to, "smallest_limit", limits->found, limits->smallest);
+    put_flag(to, "smallest_limit_exact", limits->found && limits->exact);
+    put_count_if(to, "steady_limit", limits->has_steady, limits->steady);
+    put_count(to, "limits_tried", limits->attempts);
+}
+
+bool output_json(const struct outcome *outcome, struct problem *problem) {
+    const struct replay_result *result = &outcome->result;
+    uint64_t reserved = result->stats.at_peak.reserved;
+    bool failed = false;
+    struct writer to = {json_object_new_object(), &failed};
+
+    put_text(to, "trace", outcome->name);
+    put_flag(to, "finished", result->finished);
+    put_count(to, "peak_requested", outcome->trace->peak_requested);
+    put_count(to, "peak_reserved", reserved);
+    double ratio = 0;
+    if (result->finished && outcome_ratio(outcome, reserved, &ratio))
+        put_decimal(to, "ratio", ratio);
+    else
+        put_null(to, "ratio");
+    if (outcome->limits) put_limits(to, outcome->limits);
+    if (!result->finished) put_failure(put_object(to, "failure"), result);
+    put_sheet(put_object(to, "at_peak"), &result->stats.at_peak);
+    put_activity(to, result);
+    if (outcome->with_steps) put_steps(to, result);
+    put_setting(to, outcome);
+
+    const char *text =
+        failed ? NULL : json_object_to_json_string_ext(to.object, JSON_C_TO_STRING_NOSLASHESCAPE);
+    if (text) (void)puts(text);
+    json_object_put(to.object);
+    return text || no_host_memory(problem);
+}

@@ -1,0 +1,95 @@
+#include "trace.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* `items`, moved if need be to have room for one more. NULL if the host has no memory. */
+static void *with_room(void *items, size_t item_size, uint32_t count, uint32_t *capacity) {
+    if (count < *capacity) return items;
+    uint32_t larger = count ? 2 * count : 1024;
+    void *moved = reallocarray(items, larger, item_size);
+    if (moved) *capacity = larger;
+    return moved;
+}
+
+static bool add_event(struct trace *trace, struct trace_event event, struct problem *problem) {
+    if (trace->event_count == TRACE_MAX_EVENTS)
+        return bad_input(problem, "a trace may have at most %d events", TRACE_MAX_EVENTS);
+    struct trace_event *events =
+        with_room(trace->events, sizeof event, trace->event_count, &trace->event_capacity);
+    if (!events) return no_host_memory(problem);
+    trace->events = events;
+    events[trace->event_count++] = event;
+    return true;
+}
+
+static bool add_block(struct trace *trace, struct trace_block block, struct problem *problem) {
+    struct trace_block *blocks =
+        with_room(trace->blocks, sizeof block, trace->block_count, &trace->block_capacity);
+    if (!blocks) return no_host_memory(problem);
+    trace->blocks = blocks;
+    if (!id_map_put(&trace->blocks_by_id, block.id, trace->block_count))
+        return no_host_memory(problem);
+    blocks[trace->block_count++] = block;
+    return true;
+}
+
+static bool number_stream(struct trace *trace, uint64_t id, uint32_t *stream,
+                          struct problem *problem) {
+    if (id_map_get(&trace->streams_by_id, id, stream)) return true;
+    if (trace->stream_count == TRACE_MAX_STREAMS)
+        return bad_input(problem, "a trace may use at most %d streams", TRACE_MAX_STREAMS);
+    *stream = trace->stream_count++;
+    return id_map_put(&trace->streams_by_id, id, *stream) || no_host_memory(problem);
+}
+
+bool trace_add_alloc(struct trace *trace, uint32_t line, uint64_t id, uint64_t size,
+                     uint64_t stream_id, struct problem *problem) {
+    uint32_t earlier = 0;
+    if (id_map_get(&trace->blocks_by_id, id, &earlier) && !trace->blocks[earlier].free_line)
+        return bad_input(problem, "block %" PRIu64 " is still live: line %" PRIu32 " allocated it",
+                         id, trace->blocks[earlier].alloc_line);
+    if (size > TRACE_MAX_LIVE_BYTES - trace->live_bytes)
+        return bad_input(problem, "a block of %s takes the live bytes past the limit of %s",
+                         units(size).text, units(TRACE_MAX_LIVE_BYTES).text);
+
+    struct trace_block block = {.id = id, .size = size, .alloc_line = line};
+    struct trace_event event = {TRACE_ALLOC, trace->block_count, line};
+    if (!number_stream(trace, stream_id, &block.stream, problem) ||
+        !add_block(trace, block, problem) || !add_event(trace, event, problem))
+        return false;
+    trace->live_bytes += size;
+    trace->live_blocks++;
+    if (trace->live_bytes > trace->peak_requested) trace->peak_requested = trace->live_bytes;
+    if (trace->live_blocks > trace->peak_live_blocks) trace->peak_live_blocks = trace->live_blocks;
+    return true;
+}
+
+bool trace_add_free(struct trace *trace, uint32_t line, uint64_t id, struct problem *problem) {
+    uint32_t index = 0;
+    if (!id_map_get(&trace->blocks_by_id, id, &index))
+        return bad_input(problem, "block %" PRIu64 " is freed, but was never allocated", id);
+    struct trace_block *block = &trace->blocks[index];
+    if (block->free_line)
+        return bad_input(problem, "block %" PRIu64 " was already freed at line %" PRIu32, id,
+                         block->free_line);
+    if (!add_event(trace, (struct trace_event){TRACE_FREE, index, line}, problem)) return false;
+    block->free_line = line;
+    trace->live_bytes -= block->size;
+    trace->live_blocks--;
+    return true;
+}
+
+bool trace_add_step(struct trace *trace, uint32_t line, struct problem *problem) {
+    if (!add_event(trace, (struct trace_event){TRACE_STEP, 0, line}, problem)) return false;
+    trace->step_count++;
+    return true;
+}
+
+void trace_destroy(struct trace *trace) {
+    free(trace->events);
+    free(trace->blocks);
+    id_map_destroy(&trace->blocks_by_id);
+    id_map_destroy(&trace->streams_by_id);
+    *trace = (struct trace){0};
+}
