@@ -12,6 +12,7 @@ static void expect_reuse_only_after(Gate &gate, Block held, cudaStream_t stream)
     finish_device();
     verify(early, 1, stream);
 
+    forbid_growth();
     Block late = allocate(held.bytes, stream);
     EXPECT(late.words == held.words);
     fill_and_verify(late, 2, stream);
