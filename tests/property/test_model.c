@@ -1,0 +1,60 @@
+/* Random programs against the model.
+ *
+ *   KINTSU_TEST_SEED=N   runs only that seed; CK_RUN_CASE picks the theme
+ *   KINTSU_TEST_SCALE=N  runs N times as many seeds
+ *   KINTSU_TEST_ECHO=1   prints every operation */
+#include "program.h"
+
+#include "support/harness.h"
+
+enum {
+    STEPS_PER_RUN = 600,
+    MIN_REACHED = 20
+};
+
+static const struct campaign {
+    const char *name;
+    uint64_t runs;
+    uint64_t milestones; /* Each must be reached at least MIN_REACHED times. */
+} CAMPAIGNS[THEME_COUNT] = {
+    [THEME_MIXED] = {"mixed", 150,
+                     NEEDS(STITCHED) | NEEDS(TRIMMED) | NEEDS(OOM_RELIEVED) |
+                         NEEDS(LENT_ADDRESS_REFUSED) | NEEDS(RECORDED_STREAM_DESTROYED)},
+    [THEME_STITCHING] = {"stitching", 120,
+                         NEEDS(VIEW_REUSED) | NEEDS(VIEW_EVICTED) | NEEDS(OUT_OF_MEMORY) |
+                             NEEDS(LAST_PAGE_GIVEN) | NEEDS(WAITED)},
+    [THEME_LARGE_HEAP] = {"large_heap", 12, NEEDS(MIXED_PAGE_SIZES) | NEEDS(OUT_OF_MEMORY)},
+    [THEME_RUN_AHEAD] = {"run_ahead", 60, NEEDS(WAITED) | NEEDS(TIMED_OUT)},
+    [THEME_GENERATIONS] = {"generations", 100,
+                           NEEDS(SURVIVORS) | NEEDS(GENERATION_OUTLIVED_STREAM)},
+    [THEME_GRAPHS] = {"graphs", 200,
+                      NEEDS(CAPTURE_FORKED) | NEEDS(POOL_SHARED) | NEEDS(FREED_IN_CAPTURE) |
+                          NEEDS(REPLAYED) | NEEDS(RELEASED_WHILE_REPLAYING)},
+    [THEME_PEERS] = {"peers", 100, NEEDS(PEER_USED_STITCHED) | NEEDS(VIEW_REUSED)},
+    [THEME_INTERRUPTED] = {"interrupted", 60, NEEDS(ACTED_DURING_WAIT) | NEEDS(OUT_OF_MEMORY)},
+    [THEME_FAULTS] = {"faults", 60, NEEDS(FAULT_REPORTED) | NEEDS(STITCHED)},
+};
+
+START_TEST(random_programs_agree_with_the_model) {
+    const struct campaign *campaign = &CAMPAIGNS[_i];
+    uint64_t only_seed = trail_setting("KINTSU_TEST_SEED", 0);
+    if (only_seed) {
+        program_run((enum theme)_i, only_seed, STEPS_PER_RUN);
+        return;
+    }
+    uint64_t runs = campaign->runs * trail_setting("KINTSU_TEST_SCALE", 1);
+    for (uint64_t seed = 1; seed <= runs; seed++)
+        program_run((enum theme)_i, seed, STEPS_PER_RUN);
+    milestones_require(campaign->milestones, MIN_REACHED);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("model");
+    for (int theme = 0; theme < THEME_COUNT; theme++) {
+        TCase *tcase = tcase_create(CAMPAIGNS[theme].name);
+        tcase_add_loop_test(tcase, random_programs_agree_with_the_model, theme, theme + 1);
+        suite_add_tcase(suite, tcase);
+    }
+    return suite;
+}
