@@ -27,7 +27,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/HostAllocator.cmake)
 include(cmake/Library.cmake)
 
-if(KINTSU_BUILD_COMMAND AND EXISTS ${PROJECT_SOURCE_DIR}/tools/CMakeLists.txt)
+if(KINTSU_BUILD_COMMAND)
   add_subdirectory(tools)
 endif()
 

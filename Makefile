@@ -1,0 +1,48 @@
+# A front for CMake. Each target first installs the Debian or Ubuntu packages that are missing.
+#
+#   make          the libraries in build/lib, and the command build/bin/kintsu
+#   make demo     replay twelve PyTorch jobs, on the GPU if there is one
+#   make test     build and run the tests (PRESET=asan, tsan or jemalloc for those builds)
+#   make lint     clang-format, clang-tidy, ruff, mypy and shellcheck
+#   make bench    the memory and speed benchmarks
+#   make clean
+
+PRESET ?= default
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
+COMPILE := cmake --build $(BUILD) --parallel $(JOBS)
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: build configure everything demo test lint bench clean
+
+build: configure
+	$(COMPILE) --target kintsu kintsu_archive kintsu_command
+
+configure:
+	@scripts/install-packages.sh build
+	cmake --preset $(PRESET) $(CMAKE_FLAGS)
+
+everything: configure
+	$(COMPILE)
+
+demo: build
+	@scripts/demo.sh $(BUILD)
+
+# ctest hides what passing tests print, and with it the reasons for skips.
+test: everything
+	ctest --preset $(PRESET) --parallel $(JOBS)
+	@grep '^SKIPPED' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
+
+lint: configure
+	@scripts/install-packages.sh lint
+	@scripts/lint.sh $(BUILD) $(JOBS)
+
+bench: everything
+	@scripts/install-packages.sh bench
+	@scripts/bench.sh $(BUILD)
+
+clean:
+	rm -rf build build-asan build-tsan build-jemalloc

@@ -1,0 +1,23 @@
+#!/bin/sh
+# bench.sh BUILD_DIR
+# Runs every benchmark that this machine can, even after one has missed a target.
+set -eu
+build=$(cd "$1" && pwd)
+cd "$(dirname "$0")/.."
+
+driver=$(scripts/find-driver.sh "$build")
+set -- --driver "$driver" --kintsu "$build/bin/kintsu"
+if [ "$driver" = cuda ] && python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+    set -- "$@" --peers
+fi
+
+status=0
+python3 bench/memory.py "$@" || status=$?
+echo
+if [ "$driver" = cuda ] && [ -x "$build/bin/kintsu_speed" ]; then
+    python3 bench/speed/run.py --program "$build/bin/kintsu_speed" || status=$?
+else
+    echo "Timing the peers needs a GPU and the CUDA toolkit. This is kintsu on the simulated driver."
+    "$build/bin/kintsu_speed_sim" all || status=$?
+fi
+exit $status

@@ -1,0 +1,49 @@
+#!/bin/sh
+# install-packages.sh build|lint|bench|jemalloc
+# Installs what that job needs and this machine lacks. Does nothing if all is there.
+set -eu
+
+# PACKAGE, or PACKAGE:COMMAND if that command will do wherever it came from.
+case "${1:-}" in
+build) wanted="gcc:cc g++:c++ make:make cmake:cmake binutils:objcopy libc6-dev check libjemalloc-dev
+               libjson-c-dev liblzma-dev libzstd-dev zlib1g-dev" ;;
+lint) wanted="clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck python3-venv" ;;
+bench) wanted="python3:python3" ;;
+jemalloc) wanted="autoconf:autoconf dpkg-dev:dpkg-source" ;;
+*)
+    echo "usage: $0 build|lint|bench|jemalloc" >&2
+    exit 2
+    ;;
+esac
+
+if ! command -v apt-get >/dev/null; then
+    echo "No apt-get here, so nothing was installed. On Debian this needs:" >&2
+    echo "$wanted" | sed 's/:[^ ]*//g' | xargs >&2
+    exit 0
+fi
+
+is_present() {
+    case "$1" in
+    *:*) command -v "${1#*:}" >/dev/null ;;
+    *) dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed ;;
+    esac
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+set --
+for entry in $wanted; do
+    is_present "$entry" || set -- "$@" "${entry%:*}"
+done
+[ $# -gt 0 ] || exit 0
+
+echo "Installing: $*"
+if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+    echo "There is no sudo here. As root, run: apt-get install $*" >&2
+    exit 1
+fi
+# One unreachable third-party source should not stop us: the install says if it mattered.
+as_root apt-get update -qq || true
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"

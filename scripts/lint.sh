@@ -1,0 +1,52 @@
+#!/bin/bash
+# lint.sh BUILD_DIR JOBS
+# Runs every linter, even after one has failed. BUILD_DIR has to be configured, but not built.
+set -euo pipefail
+build=$(cd "$1" && pwd)
+jobs=$2
+cd "$(dirname "$0")/.."
+
+venv=.deps/lint
+if ! cmp -s scripts/lint-requirements.txt $venv/requirements.txt; then
+    python3 -m venv $venv
+    $venv/bin/pip install --quiet --disable-pip-version-check -r scripts/lint-requirements.txt
+    cp scripts/lint-requirements.txt $venv/requirements.txt
+fi
+
+sources() {
+    find alloc bench cmake include tests tools -regextype egrep -regex ".*\.($1)" | sort
+}
+
+format() {
+    sources 'c|h|cpp|hpp|cu|cuh' | xargs clang-format --dry-run --Werror
+}
+
+# Each C and C++ file that the build compiles. Distributions' clang is too old for CUDA 13's
+# headers, so .cu files are left to nvcc's warnings.
+tidy() {
+    local database=$build/tidy
+    mkdir -p "$database"
+    python3 scripts/tidy_database.py "$build/compile_commands.json" "$database/compile_commands.json" |
+        xargs -d '\n' -n 1 -P "$jobs" clang-tidy --quiet -p "$database" 2>&1 |
+        { grep -v 'warnings\? generated\.$' || true; }
+}
+
+python_sources() {
+    $venv/bin/ruff check --quiet --no-cache bench scripts &&
+        $venv/bin/ruff format --quiet --no-cache --diff bench scripts &&
+        $venv/bin/mypy --cache-dir "$build/mypy" bench scripts
+}
+
+shell_scripts() {
+    shellcheck scripts/*.sh .ci/run
+}
+
+failed=()
+for linter in format python_sources shell_scripts tidy; do
+    echo "lint: $linter"
+    $linter || failed+=("$linter")
+done
+if [ ${#failed[@]} -gt 0 ]; then
+    echo "lint: failed: ${failed[*]}" >&2
+    exit 1
+fi
