@@ -1,7 +1,7 @@
 #include "measure.h"
 
+#include <err.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -9,9 +9,8 @@
 void die(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    (void)vfprintf(stderr, format, arguments);
+    vwarnx(format, arguments);
     va_end(arguments);
-    (void)fputc('\n', stderr);
     _exit(EXIT_FAILURE);
 }
 
