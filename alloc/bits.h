@@ -30,6 +30,10 @@ static inline uint64_t excess(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }
 
+static inline uint64_t percent_of(uint64_t value, uint64_t percent) {
+    return value / 100 * percent;
+}
+
 static inline uint64_t bit(int index) {
     return UINT64_C(1) << index;
 }

@@ -7,8 +7,8 @@
 #include "sheet.h"
 
 static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
-    TRY(pools_collect(dev, released));
     uint64_t wanted = *released + excess(dev->reserved, keep_bytes);
+    TRY(pools_collect(dev, wanted, released));
     TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_LARGE], wanted, released));
     TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_SMALL], wanted, released));
     views_evict(dev, keep_bytes ? device_option(dev, OPT_MAX_VIEWS) : 0);

@@ -111,10 +111,11 @@ static struct driver_event *oldest_fence(struct lane *lane) {
 /* Without device events, synchronising is the only way past a lane that has no good handle. It has
  * no timeout, so it is for the last resort and for what kintsu_free would have waited for. */
 static kintsu_status may_synchronize(const struct device *dev, const struct lane *lane,
-                                     enum reach reach, bool *may) {
+                                     const struct wait *wait, bool *may) {
     *may = false;
-    if (dev->info.has_device_events || lane->kind == LANE_ATTACHED || gate_is_shut(lane->device) ||
-        !within_reach(lane, reach == REACH_ALL ? REACH_ALL : REACH_STREAMS))
+    if (wait->reach != REACH_ALL && !wait->devices_only) return KINTSU_OK;
+    if (dev->info.has_device_events || lane->kind == LANE_ATTACHED || lane->kind == LANE_CAPTURE ||
+        gate_is_shut(lane->device))
         return KINTSU_OK;
     bool capturing;
     TRY(find_capture(dev, lane, &capturing));
@@ -135,7 +136,7 @@ static kintsu_status choose_lane(struct device *dev, const struct wait *wait,
             (lane->stalled || lane->kind == LANE_KEPT))
             continue;
         bool can_wait = oldest_fence(lane) != NULL;
-        if (!can_wait) TRY(may_synchronize(dev, lane, wait->reach, &can_wait));
+        if (!can_wait) TRY(may_synchronize(dev, lane, wait, &can_wait));
         if (!can_wait) continue;
         oldest = age;
         *chosen = lane;

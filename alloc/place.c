@@ -14,6 +14,9 @@
  * device and undoing that. */
 #define CAUTIOUS_GROWTH_BYTES (256 * MIB)
 
+/* Surplus views are worth fencing a whole device for once there are this many. */
+#define VIEW_BACKLOG 64
+
 /* What stands between a request and its memory. */
 enum obstacle {
     OBSTACLE_NONE,    /* It was placed, or something changed and it should be tried again. */
@@ -28,18 +31,16 @@ struct search {
     struct shelf *shelf;
     enum obstacle obstacle;
     bool may_stitch;
-    bool count_ends;      /* See build_view. */
-    bool patient;         /* Still willing to wait rather than grow. */
-    bool waited;          /* The lock has been dropped. */
-    uint64_t ceiling;     /* The most that the device let us reserve, once it has refused. */
-    uint64_t room;        /* For growth, as last computed. */
-    uint64_t deadline_ns; /* Of patience. */
-    uint64_t began_by;    /* The epochs to wait for when full. */
+    bool tight;                 /* The device has had no room for some growth. */
+    kintsu_status view_failure; /* What ended the stitching, if anything did. */
+    bool count_ends;            /* See build_view. */
+    bool patient;               /* Still willing to wait rather than grow. */
+    bool waited;                /* The lock has been dropped. */
+    uint64_t ceiling;           /* The most that the device let us reserve, once it has refused. */
+    uint64_t room;              /* For growth, as last computed. */
+    uint64_t deadline_ns;       /* Of patience. */
+    uint64_t began_by;          /* The epochs to wait for when full. */
 };
-
-static uint64_t percent_of(uint64_t bytes, uint64_t percent) {
-    return bytes / 100 * percent;
-}
 
 /* ---- Using what there is ---- */
 
@@ -97,7 +98,7 @@ static kintsu_status trade_idle_pages(const struct search *search, struct growth
     struct device *dev = search->dev;
     struct heap *heap = search->want->heap;
     uint64_t released = 0;
-    TRY(pools_collect(dev, &released));
+    TRY(pools_collect(dev, UINT64_MAX, &released));
     if (heap->index == HEAP_LARGE || released >= growth->bytes) return KINTSU_OK;
     if (dev->reserved + growth->bytes <= device_demand(dev, search->want->size)) return KINTSU_OK;
     TRY(pending_poll(dev, REACH_STREAMS));
@@ -108,31 +109,36 @@ static kintsu_status trade_idle_pages(const struct search *search, struct growth
     return KINTSU_OK;
 }
 
-/* For a request that cannot be stitched: turns idle pages of any size and place into room. */
+/* Turns idle pages of any size and place into room, those of the `other` heap first. */
+static kintsu_status release_for_room(const struct search *search, struct heap *other,
+                                      uint64_t *released) {
+    struct device *dev = search->dev;
+    uint64_t wanted = excess(round_up(search->want->size, dev->info.granularity), search->room) +
+                      excess(dev->reserved, dev->limit);
+    TRY(pages_release_idle(dev, other, wanted, released));
+    return pages_release_idle(dev, &dev->main_heaps[MAIN_HEAPS - 1 - other->index], wanted,
+                              released);
+}
+
+/* For a request that cannot be stitched. Pinning a page of the wrong heap beats failing, and above
+ * the limit, where what is released may not be had again, it comes first. */
 static kintsu_status make_room(struct search *search) {
     struct device *dev = search->dev;
     const struct want *want = search->want;
-    uint64_t wanted = excess(round_up(want->size, dev->info.granularity), search->room) +
-                      excess(dev->reserved, dev->limit);
+    struct heap *other =
+        &dev->main_heaps[want->heap->index == HEAP_LARGE ? HEAP_SMALL : HEAP_LARGE];
+    bool above_limit = dev->reserved > dev->limit;
     uint64_t released = 0;
     TRY(pending_poll(dev, REACH_STREAMS));
-    int first = want->heap->index == HEAP_LARGE ? HEAP_SMALL : HEAP_LARGE;
-    if (dev->reserved <= dev->limit) {
-        TRY(pages_release_idle(dev, &dev->main_heaps[first], wanted, &released));
-        TRY(pages_release_idle(dev, &dev->main_heaps[MAIN_HEAPS - 1 - first], wanted, &released));
-    }
+    if (!above_limit) TRY(release_for_room(search, other, &released));
     if (!released && !want->heap->pool) {
-        /* Better to pin a page of the wrong heap than to fail. */
-        struct shelf *other;
-        TRY(heap_get_shelf(dev, &dev->main_heaps[first], want->lane, &other));
+        struct shelf *shelf;
+        TRY(heap_get_shelf(dev, other, want->lane, &shelf));
         TRY(slab_reserve(&dev->spans, SPARE_SPANS));
-        use_hole(search, other);
+        use_hole(search, shelf);
         if (search->placed->span) return KINTSU_OK;
     }
-    if (!released && dev->reserved > dev->limit) {
-        TRY(pages_release_idle(dev, &dev->main_heaps[first], wanted, &released));
-        TRY(pages_release_idle(dev, &dev->main_heaps[MAIN_HEAPS - 1 - first], wanted, &released));
-    }
+    if (above_limit) TRY(release_for_room(search, other, &released));
     if (!released) search->obstacle = OBSTACLE_FULL;
     return KINTSU_OK;
 }
@@ -158,7 +164,8 @@ static kintsu_status grow(struct search *search, struct growth *growth, bool *gr
     TRY(measure_room(search, needed));
     if (needed > search->room) {
         if (!search->may_stitch) return make_room(search);
-        search->obstacle = OBSTACLE_FULL;
+        if (search->tight) search->obstacle = OBSTACLE_FULL;
+        search->tight = true;
         return KINTSU_OK;
     }
     growth->bytes = min_u64(growth->bytes, search->room);
@@ -167,6 +174,7 @@ static kintsu_status grow(struct search *search, struct growth *growth, bool *gr
     *grown = status == KINTSU_OK;
     if (status != KINTSU_ERR_NO_MEMORY) return status;
     search->ceiling = dev->reserved + search->room;
+    search->tight = true;
     return KINTSU_OK;
 }
 
@@ -216,13 +224,17 @@ static kintsu_status stitch(struct search *search, uint64_t missing) {
     TRY(pending_poll(dev, REACH_STREAMS));
     views_evict(dev, 0);
     search->may_stitch = dev->views.idle_count < idle_count;
+    if (!search->may_stitch) search->view_failure = status;
     return KINTSU_OK;
 }
 
 static bool should_stitch(const struct search *search, uint64_t missing,
                           const struct growth *extension) {
-    const struct device *dev = search->dev;
-    return round_up(missing, dev->info.granularity) < extension->bytes;
+    struct device *dev = search->dev;
+    if (round_up(missing, dev->info.granularity) >= extension->bytes) return false;
+    if (search->tight || extension->bytes > excess(dev->limit, dev->reserved)) return true;
+    uint64_t demand = device_demand(dev, search->want->size);
+    return dev->reserved + extension->bytes > demand + stitch_slack(dev, search->want->size);
 }
 
 /* ---- The search ---- */
@@ -296,10 +308,14 @@ static kintsu_status wait_when_full(struct search *search) {
 
 static kintsu_status search_until_placed(struct search *search) {
     struct device *dev = search->dev;
-    if (pending_bytes_for(dev, search->want->lane, NULL) || search->want->heap->pool ||
-        dev->views.idle_count > device_option(dev, OPT_MAX_VIEWS))
+    uint64_t max_views = device_option(dev, OPT_MAX_VIEWS);
+    if (dev->views.idle_count > 2 * max_views + VIEW_BACKLOG)
+        TRY(pending_poll(dev,
+                         device_option(dev, OPT_STREAM_AFFINITY) ? REACH_ALL : REACH_VANISHED));
+    else if (dev->views.idle_count > max_views || search->want->heap->pool ||
+             pending_bytes_for(dev, search->want->lane, NULL))
         TRY(pending_poll(dev, REACH_STREAMS));
-    views_evict(dev, device_option(dev, OPT_MAX_VIEWS));
+    views_evict(dev, max_views);
     for (;;) {
         TRY(attempt(search));
         if (search->placed->span) return KINTSU_OK;
@@ -326,5 +342,10 @@ kintsu_status place(struct device *dev, const struct want *want, struct placed *
     };
     kintsu_status status = search_until_placed(&search);
     ledger_flush_quietly(&dev->ledger);
-    return status;
+    if (status != KINTSU_ERR_NO_MEMORY || search.view_failure != KINTSU_ERR_HOST_MEMORY)
+        return status;
+    return fail(KINTSU_ERR_HOST_MEMORY,
+                "%s would have to be stitched from free pages, but the host has no memory or "
+                "address space for that",
+                units(want->size).text);
 }

@@ -186,11 +186,11 @@ uint64_t pool_free_bytes(const struct pool *pool) {
     return bytes;
 }
 
-kintsu_status pools_collect(struct device *dev, uint64_t *released) {
+kintsu_status pools_collect(struct device *dev, uint64_t wanted, uint64_t *released) {
     LIST_EACH(heap, heap, &dev->heaps, link) {
         struct pool *pool = heap->pool;
         if (!pool || !pool->released || pool->requests || pool_is_draining(pool)) continue;
-        TRY(pages_release_idle(dev, heap, UINT64_MAX, released));
+        TRY(pages_release_idle(dev, heap, wanted, released));
         if (!heap->mapped_bytes) pool_destroy(dev, pool);
     }
     return KINTSU_OK;

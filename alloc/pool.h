@@ -39,9 +39,9 @@ bool pool_is_draining(const struct pool *pool);
 
 uint64_t pool_free_bytes(const struct pool *pool);
 
-/* Gives back the idle pages of released pools, adding them to `released`, and deletes the pools
- * that have none left. */
-kintsu_status pools_collect(struct device *dev, uint64_t *released);
+/* Gives back the idle pages of released pools, until `released` reaches `wanted`, and deletes the
+ * pools that have none left. */
+kintsu_status pools_collect(struct device *dev, uint64_t wanted, uint64_t *released);
 
 /* Its heap has no regions. */
 void pool_destroy(struct device *dev, struct pool *pool);

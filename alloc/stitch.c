@@ -2,6 +2,15 @@
 
 #include "pages.h"
 
+/* Each so many views that push another out of the cache allow one percent of slack. A burst, as in
+ * a job's first steps, then costs little memory, and lasting thrash gets as much as it takes. */
+#define CHURN_PER_PERCENT 128
+
+/* See outgrows_a_row. */
+#define ROW_LENGTH 3
+#define ROW_GROWTH_DIVISOR 16
+#define ROW_SLACK_PERCENT 5
+
 kintsu_status stitch_survey(struct device *dev, struct lane *lane) {
     /* Smaller holes hold no page, and are not worth a mapping as an end. */
     uint64_t min_size = dev->info.granularity / 2;
@@ -79,6 +88,34 @@ uint64_t stitch_capacity(struct device *dev, uint64_t alignment, bool with_ends)
     return capacity + (with_ends ? best_ends(&dev->holes, alignment).gain : 0);
 }
 
+/* Whether the hole, and a row of equal blocks behind it, are just too small for the request. That
+ * is how buffers look that are replaced in turn by longer ones, like a KV cache. With room for two
+ * more they move round the heap in order and never need a view. A few views upset that order for
+ * good, and then each replacement needs one, so waiting for the cache to thrash would be too late.
+ */
+static bool outgrows_a_row(const struct hole *hole, uint64_t size) {
+    uint64_t least = size - size / ROW_GROWTH_DIVISOR;
+    const struct span *block = hole->first->hole.other_end->next;
+    uint64_t row_size = block->size;
+    if (hole->end - hole->start < least || row_size < least || row_size >= size) return false;
+    for (int i = 0; i < ROW_LENGTH; i++, block = block->next)
+        if (span_kind(block) != SPAN_BLOCK || block->size != row_size) return false;
+    return true;
+}
+
+uint64_t stitch_slack(struct device *dev, uint64_t size) {
+    uint64_t demand = device_demand(dev, size);
+    uint64_t most_percent = device_option(dev, OPT_THRASH_PERCENT);
+    uint64_t churn = min_u64(views_churn(dev), most_percent * CHURN_PER_PERCENT);
+    uint64_t slack = percent_of(demand / CHURN_PER_PERCENT, churn);
+    for (size_t i = 0; i < dev->holes.list.count; i++) {
+        if (!outgrows_a_row(&dev->holes.list.items[i], size)) continue;
+        slack += min_u64(2 * size, percent_of(demand, ROW_SLACK_PERCENT));
+        break;
+    }
+    return min_u64(slack, percent_of(demand, most_percent));
+}
+
 /* Adds the pages that hold [start, end) to the view. */
 static void add_range(struct view *view, const struct hole *hole, uint64_t start, uint64_t end) {
     struct heap *heap = hole->shelf->heap;
@@ -115,6 +152,13 @@ static void choose_ranges(struct holes *holes, struct view *view, uint64_t size,
     }
     KINTSU_ASSERT(last && left);
     add_range(view, last, last->pages_start, last->pages_start + left);
+
+    /* The two ends may share a page. A later, longer block must stop short of its own first byte.
+     */
+    const struct view_range *back = &view->ranges[view->range_count - 1];
+    const struct page *page = pages_find(back->heap, back->home + back->bytes - 1);
+    if (view->range_count > 1 && page->addr == view->ranges[0].home)
+        view->max_size = size - left + back->bytes - page->size + view->offset;
 }
 
 kintsu_status stitch_build(struct device *dev, uint64_t size, uint64_t alignment,

@@ -14,6 +14,9 @@ kintsu_status stitch_survey(struct device *dev, struct lane *lane);
  * ends. */
 uint64_t stitch_capacity(struct device *dev, uint64_t alignment, bool with_ends);
 
+/* How far above the demand it is better to grow than to build a view for `size` bytes. */
+uint64_t stitch_slack(struct device *dev, uint64_t size);
+
 /* Builds an idle view for `size` bytes, which is within the capacity just measured and fits no
  * single hole. */
 kintsu_status stitch_build(struct device *dev, uint64_t size, uint64_t alignment,

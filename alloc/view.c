@@ -3,9 +3,14 @@
 #include "host.h"
 #include "pages.h"
 
+/* One view in so many allocations costs too little to count as thrashing. */
+#define ALLOCATIONS_PER_FREE_VIEW 1024
+
 struct view *view_alloc(size_t range_count) {
     struct view *view = host_alloc(sizeof *view + range_count * sizeof *view->ranges);
-    if (view) list_init(&view->link);
+    if (!view) return NULL;
+    view->max_size = UINT64_MAX;
+    list_init(&view->link);
     return view;
 }
 
@@ -56,6 +61,14 @@ static kintsu_status map_ranges(struct device *dev, struct view *view) {
     return ledger_set_access(&dev->ledger, view->addr, view->mapped_bytes, dev->access_mask);
 }
 
+uint64_t views_churn(struct device *dev) {
+    struct views *views = &dev->views;
+    uint64_t forgiven = (dev->allocations - views->churn_at) / ALLOCATIONS_PER_FREE_VIEW;
+    views->churn_at += forgiven * ALLOCATIONS_PER_FREE_VIEW;
+    views->churn = excess(views->churn, forgiven);
+    return views->churn;
+}
+
 kintsu_status view_map(struct device *dev, struct view *view, uint64_t alignment) {
     for (uint32_t i = 0; i < view->range_count; i++)
         view->reserved_bytes += view->ranges[i].bytes;
@@ -70,6 +83,8 @@ kintsu_status view_map(struct device *dev, struct view *view, uint64_t alignment
         view_destroy(dev, view);
         return status;
     }
+    if (dev->views.idle_count >= device_option(dev, OPT_MAX_VIEWS))
+        dev->views.churn = views_churn(dev) + 1;
     view_set_idle(dev, view, (struct mark){0});
     dev->views.built++;
     return KINTSU_OK;
@@ -96,7 +111,7 @@ struct view *views_find(const struct device *dev, const struct holes *holes, uin
     struct view *best = NULL;
     uint64_t best_capacity = UINT64_MAX;
     LIST_EACH(view, view, &dev->views.idle, link) {
-        uint64_t capacity = view->mapped_bytes - view->offset;
+        uint64_t capacity = min_u64(view->mapped_bytes - view->offset, view->max_size);
         if (capacity < size || capacity > best_capacity) continue;
         if ((view->addr + view->offset) % alignment || !view_is_free(view, holes, size)) continue;
         best = view;

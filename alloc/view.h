@@ -17,7 +17,8 @@ struct view_range {
 
 struct view {
     uint64_t addr, reserved_bytes, mapped_bytes;
-    uint64_t offset; /* Where blocks start in the first page. */
+    uint64_t offset;   /* Where blocks start in the first page. */
+    uint64_t max_size; /* Of a block, however much is mapped. */
     uint64_t uses;
     struct mark last_use; /* While idle; no lane if that is known to be over. */
     struct link link;
@@ -30,7 +31,8 @@ struct views {
     struct link busy;
     size_t idle_count;
     uint64_t built, reused;
-    uint64_t waste; /* See views_are_thrashing. */
+    uint64_t churn;    /* Views built into a full cache, less those forgiven since. */
+    uint64_t churn_at; /* The device's count of allocations when that was brought up to date. */
 };
 
 /* An unmapped view with room for `range_count` ranges, or NULL. */
@@ -48,6 +50,9 @@ void view_lend(struct device *dev, struct view *view, const struct holes *holes,
 
 /* Its ranges have been freed as of `last_use`. */
 void view_set_idle(struct device *dev, struct view *view, struct mark last_use);
+
+/* Recent views that each pushed another out of the cache: a measure of thrashing. */
+uint64_t views_churn(struct device *dev);
 
 /* Unmaps the longest idle views beyond `keep`, as far as their last use is known to be over. */
 void views_evict(struct device *dev, size_t keep);
