@@ -69,13 +69,20 @@ kintsu_status pending_poll(struct device *dev, enum reach reach) {
     return KINTSU_OK;
 }
 
-static uint64_t heap_pending_bytes_for(const struct heap *heap, const struct lane *lane) {
+/* Whether a request on `lane` for `heap` can use the shelf's pending pieces as they are. */
+static bool is_usable_by(const struct shelf *shelf, const struct lane *lane,
+                         const struct heap *heap) {
+    return shelf->lane == lane && (shelf->heap == heap || (!shelf->heap->pool && !heap->pool));
+}
+
+static uint64_t heap_pending_bytes_for(const struct heap *heap, const struct lane *lane,
+                                       const struct heap *wanted) {
     if (heap->pool && pool_is_draining(heap->pool)) return pool_free_bytes(heap->pool);
     uint64_t bytes = heap->held_bytes;
     LIST_EACH(shelf, shelf, &heap->shelves, heap_link) {
         const struct lane *other = shelf->lane;
-        if (other && other != lane && !other->stalled && other->kind != LANE_KEPT &&
-            other->kind != LANE_CAPTURE)
+        if (other && !other->stalled && other->kind != LANE_KEPT && other->kind != LANE_CAPTURE &&
+            !is_usable_by(shelf, lane, wanted))
             bytes += shelf_pending_bytes(shelf);
     }
     return bytes;
@@ -86,7 +93,7 @@ uint64_t pending_bytes_for(const struct device *dev, const struct lane *lane,
     uint64_t bytes = 0;
     LIST_EACH(heap, each, &dev->heaps, link) {
         if (!each->pool || each->pool->released || each == heap)
-            bytes += heap_pending_bytes_for(each, lane);
+            bytes += heap_pending_bytes_for(each, lane, heap);
     }
     return bytes;
 }
@@ -94,9 +101,10 @@ uint64_t pending_bytes_for(const struct device *dev, const struct lane *lane,
 static bool holds_memory_back(const struct lane *lane, const struct wait *wait) {
     if (wait->devices_only && lane->kind != LANE_DEVICE) return false;
     if (lane->held_until > lane->passed || wait->devices_only) return true;
-    if (lane == wait->own) return false;
     LIST_EACH(shelf, shelf, &lane->shelves, lane_link) {
-        if (shelf_pending_bytes(shelf)) return true;
+        const struct pool *pool = shelf->heap->pool;
+        if (pool && !pool->released && shelf->heap != wait->heap) continue;
+        if (!is_usable_by(shelf, wait->own, wait->heap) && shelf_pending_bytes(shelf)) return true;
     }
     return false;
 }

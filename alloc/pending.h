@@ -24,10 +24,11 @@ uint64_t pending_bytes_for(const struct device *dev, const struct lane *lane,
                            const struct heap *heap);
 
 struct wait {
-    enum reach reach;       /* Below REACH_ALL, lanes that have stalled are left alone. */
-    const struct lane *own; /* Its pending pieces are usable as they are. May be NULL. */
-    uint64_t began_by;      /* Later epochs, on the device's `ticks`, are not waited for. */
-    bool devices_only;      /* Only the lanes that stand for a device. */
+    enum reach reach;        /* Below REACH_ALL, lanes that have stalled are left alone. */
+    const struct lane *own;  /* Its pending pieces are usable as they are. May be NULL. */
+    const struct heap *heap; /* The request's. NULL only if `own` is. */
+    uint64_t began_by;       /* Later epochs, on the device's `ticks`, are not waited for. */
+    bool devices_only;       /* Only the lanes that stand for a device. */
 };
 
 /* Waits a short while for the oldest epoch that holds memory back, with the lock dropped, and then

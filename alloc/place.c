@@ -283,7 +283,10 @@ static kintsu_status wait_patiently(struct search *search) {
         search->patient = false;
         return KINTSU_OK;
     }
-    struct wait wait = {.reach = REACH_VANISHED, .own = search->want->lane, .began_by = UINT64_MAX};
+    struct wait wait = {.reach = REACH_VANISHED,
+                        .own = search->want->lane,
+                        .heap = search->want->heap,
+                        .began_by = UINT64_MAX};
     return wait_once(search, &wait, &search->patient);
 }
 
@@ -296,6 +299,7 @@ static kintsu_status wait_when_full(struct search *search) {
     if (!search->began_by) search->began_by = ++dev->ticks;
     struct wait wait = {.reach = REACH_ALL,
                         .own = search->may_stitch ? want->lane : NULL,
+                        .heap = want->heap,
                         .began_by = search->began_by};
     bool waited;
     TRY(wait_once(search, &wait, &waited));
@@ -313,7 +317,7 @@ static kintsu_status search_until_placed(struct search *search) {
         TRY(pending_poll(dev,
                          device_option(dev, OPT_STREAM_AFFINITY) ? REACH_ALL : REACH_VANISHED));
     else if (dev->views.idle_count > max_views || search->want->heap->pool ||
-             pending_bytes_for(dev, search->want->lane, NULL))
+             pending_bytes_for(dev, search->want->lane, search->want->heap))
         TRY(pending_poll(dev, REACH_STREAMS));
     views_evict(dev, max_views);
     for (;;) {

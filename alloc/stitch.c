@@ -88,18 +88,19 @@ uint64_t stitch_capacity(struct device *dev, uint64_t alignment, bool with_ends)
     return capacity + (with_ends ? best_ends(&dev->holes, alignment).gain : 0);
 }
 
-/* Whether the hole, and a row of equal blocks behind it, are just too small for the request. That
- * is how buffers look that are replaced in turn by longer ones, like a KV cache. With room for two
- * more they move round the heap in order and never need a view. A few views upset that order for
- * good, and then each replacement needs one, so waiting for the cache to thrash would be too late.
+/* Whether the hole, and a row of blocks behind it, are about the size of the request but no more.
+ * That is how buffers look that are replaced in turn by longer ones, like a KV cache. With room for
+ * two more they move round the heap in order and never need a view. A few views upset that order
+ * for good, and then each replacement needs one, so waiting for the cache to thrash would be too
+ * late.
  */
 static bool outgrows_a_row(const struct hole *hole, uint64_t size) {
     uint64_t least = size - size / ROW_GROWTH_DIVISOR;
     const struct span *block = hole->first->hole.other_end->next;
-    uint64_t row_size = block->size;
-    if (hole->end - hole->start < least || row_size < least || row_size >= size) return false;
+    if (hole->end - hole->start < least) return false;
     for (int i = 0; i < ROW_LENGTH; i++, block = block->next)
-        if (span_kind(block) != SPAN_BLOCK || block->size != row_size) return false;
+        if (span_kind(block) != SPAN_BLOCK || block->size < least || block->size > size)
+            return false;
     return true;
 }
 
