@@ -41,6 +41,7 @@ static struct audit {
     uint64_t held[MAX_DEVICES], peak[MAX_DEVICES], limit[MAX_DEVICES];
     uint64_t tables_countdown, tables_failures;
     bool tables_persist;
+    void (*after_wait)(void *user);
     uint64_t refusing; /* Devices. */
 } audit;
 
@@ -140,6 +141,23 @@ static kintsu_status on_set_access(void *ctx, int device, uint64_t addr, uint64_
     return audit.inner->set_access(ctx, device, addr, bytes, mask);
 }
 
+static kintsu_status on_event_wait(void *ctx, struct driver_event *event, uint64_t timeout_ns,
+                                   bool *done) {
+    TRY(audit.inner->event_wait(ctx, event, timeout_ns, done));
+    if (timeout_ns && audit.after_wait) audit.after_wait(NULL);
+    return KINTSU_OK;
+}
+
+static kintsu_status on_synchronize(void *ctx, int device) {
+    TRY(audit.inner->synchronize(ctx, device));
+    if (audit.after_wait) audit.after_wait(NULL);
+    return KINTSU_OK;
+}
+
+void audit_after_wait(void (*hook)(void *user)) {
+    audit.after_wait = hook;
+}
+
 struct sim *audit_open(const struct sim_config *config) {
     struct sim *sim = sim_create(config);
     REQUIRE(sim, "no simulator");
@@ -149,6 +167,8 @@ struct sim *audit_open(const struct sim_config *config) {
     audit.driver.map = on_map;
     audit.driver.unmap = on_unmap;
     audit.driver.unreserve = on_unreserve;
+    audit.driver.event_wait = on_event_wait;
+    audit.driver.synchronize = on_synchronize;
     audit.driver.set_access = on_set_access;
     REQUIRE(core_reset(&audit.driver) == KINTSU_OK, "core_reset: %s", kintsu_last_error());
     return sim;

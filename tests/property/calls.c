@@ -20,10 +20,6 @@ void calls_reset(struct fault (*plan)(uint64_t call)) {
     calls = (struct calls){.plan = plan};
 }
 
-uint64_t calls_made(void) {
-    return calls.made;
-}
-
 uint64_t calls_faults_met(void) {
     return calls.faults_met;
 }
@@ -41,6 +37,8 @@ void call_begin(void) {
         if (calls.plan && !calls.fault.kind) calls.fault = calls.plan(calls.made);
         calls.made++;
     }
+    /* The device then looks full, so a request may wait as it does at the limit. */
+    if (calls.fault.kind == FAULT_PAGE_TABLES) model_streams_unstall();
     calls.held_before = sim_counts(model.sim).handle_bytes;
     arm(calls.fault.kind, calls.fault.nth, calls.fault.persist);
 }

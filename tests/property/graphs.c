@@ -132,6 +132,24 @@ void model_capture_end(struct model_pool *pool) {
     MUST(kintsu_capture_end(pool->id));
 }
 
+void model_capture_unannounced(struct model_block *block, int slot) {
+    const struct model_stream *stream = &model.streams[slot];
+    if (stream->kind != SLOT_CREATED || stream->attached || model_captures_open()) return;
+    if (!model_block_can_settle(block, slot)) return;
+    model_block_settle(block, slot);
+    trail_note("in an unannounced capture on s%d, allocate, and free b%" PRIu64, slot, block->id);
+    sim_capture_begin(model.sim, stream->handle);
+    void *ptr = NULL;
+    EXPECT(KINTSU_ERR_CAPTURE, kintsu_malloc_async(&ptr, block->size, stream->handle));
+    model_block_leave(block);
+    MUST(kintsu_free_async(block->base, stream->handle));
+    model_block_forget(block);
+    struct sim_graph *graph = sim_capture_end(model.sim, stream->handle);
+    REQUIRE(graph, "the capture was broken");
+    sim_graph_destroy(graph);
+    reached[REACHED_UNANNOUNCED_CAPTURE]++;
+}
+
 void model_graph_replay(int graph, int slot) {
     const struct model_graph *replayed = &model.graphs[graph];
     const struct model_stream *on = &model.streams[slot];

@@ -20,6 +20,7 @@
     X(GENERATION_OUTLIVED_STREAM)                                                                  \
     X(SURVIVORS)                                                                                   \
     X(CAPTURE_FORKED)                                                                              \
+    X(UNANNOUNCED_CAPTURE)                                                                         \
     X(POOL_SHARED)                                                                                 \
     X(FREED_IN_CAPTURE)                                                                            \
     X(REPLAYED)                                                                                    \

@@ -48,18 +48,20 @@ static void free_interior(void) {
 struct sample {
     kintsu_range range;
     int seen;
+    bool lent;
 };
 
 static bool sample_non_live(const kintsu_range *range, void *user) {
     struct sample *sample = user;
-    if (range->kind != KINTSU_RANGE_LIVE && !dice_index(&model.dice, ++sample->seen))
-        sample->range = *range;
+    if (range->kind == KINTSU_RANGE_LIVE || (range->kind == KINTSU_RANGE_LENT) != sample->lent)
+        return true;
+    if (!dice_index(&model.dice, ++sample->seen)) sample->range = *range;
     return true;
 }
 
 /* The home address of a lent range, or the start of a free one. */
 static void free_what_the_walk_shows(void) {
-    struct sample sample = {0};
+    struct sample sample = {.lent = dice_percent(&model.dice, 70)};
     MUST(kintsu_walk(dice_index(&model.dice, model.setup.sim.device_count), sample_non_live,
                      &sample));
     if (!sample.seen) return;

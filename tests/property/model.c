@@ -45,6 +45,7 @@ static void count_milestones(int device) {
 
 void model_close(bool tidy) {
     sim_on_wait(model.sim, NULL, NULL);
+    audit_after_wait(NULL);
     model_streams_unstall();
     for (int i = 0; i < MODEL_POOLS; i++)
         model_capture_end(&model.pools[i]);

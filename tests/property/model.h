@@ -164,7 +164,6 @@ struct fault {
 
 /* `plan` says which fault, if any, each call meets; calls count from zero. NULL means none. */
 void calls_reset(struct fault (*plan)(uint64_t call));
-uint64_t calls_made(void);
 uint64_t calls_faults_met(void);
 
 void call_begin(void);
@@ -256,6 +255,9 @@ void model_pool_release(struct model_pool *pool);
 void model_capture_begin(struct model_pool *pool, int slot);
 void model_capture_join(struct model_pool *pool, int slot);
 void model_capture_end(struct model_pool *pool);
+
+/* A whole capture that kintsu is not told of. It must refuse a request, and take the block back. */
+void model_capture_unannounced(struct model_block *block, int slot);
 bool model_captures_open(void);
 void model_graph_replay(int graph, int slot);
 

@@ -238,6 +238,11 @@ static void step_graph(void) {
     }
 }
 
+static void step_unannounced_capture(void) {
+    struct model_block *block = any_block();
+    if (block) model_capture_unannounced(block, any_stream());
+}
+
 static void step_mistake(void) {
     make_mistake(any_index(MISTAKE_KINDS));
 }
@@ -273,7 +278,7 @@ static void step_guest(void) {
 
 static void on_wait(void *user) {
     (void)user;
-    if (model.guest || model.depth != 1 || !habits.visits_left || percent(30)) return;
+    if (model.guest || model.depth != 1 || !habits.visits_left || percent(50)) return;
     habits.visits_left--;
     reached[REACHED_ACTED_DURING_WAIT]++;
     step_guest();
@@ -327,8 +332,9 @@ static const struct step {
     {step_capacity, 8, 0, IN(RUN_AHEAD)},
     {step_stall, 8, IN(RUN_AHEAD), IN(INTERRUPTED)},
     {step_peer, 3, IN(PEERS), 0},
-    {step_generation, 30, IN(GENERATIONS), 0},
+    {step_generation, 30, IN(GENERATIONS) | IN(INTERRUPTED), 0},
     {step_graph, 40, IN(GRAPHS), IN(STITCHING)},
+    {step_unannounced_capture, 6, IN(GRAPHS), 0},
     {step_mistake, 6, 0, 0},
     {step_wander, 15, IN(PEERS), 0},
     {step_guest, 3, 0, 0},
@@ -370,14 +376,19 @@ void program_run(enum theme theme, uint64_t seed, uint64_t steps) {
     int weights[COUNT_OF(STEPS)];
     int total = draw_weights(theme, weights);
     int verify_one_in = theme == THEME_LARGE_HEAP ? 64 : 2 << 2 * any_index(5);
-    if (theme == THEME_INTERRUPTED) sim_on_wait(model.sim, on_wait, NULL);
+    if (theme == THEME_INTERRUPTED) {
+        sim_on_wait(model.sim, on_wait, NULL);
+        audit_after_wait(on_wait);
+    }
+    for (int count = percent(50) ? 8 : 0; count; count--)
+        step_peer();
     if (theme != THEME_FAULTS && percent(25)) MUST(kintsu_set_oom_callback(on_oom, NULL));
 
     for (uint64_t step = 0; step < steps; step++) {
         int choice = 0;
         for (int roll = any_index(total); roll >= weights[choice]; choice++)
             roll -= weights[choice];
-        habits.visits_left = 2;
+        habits.visits_left = 3;
         STEPS[choice].take();
         if (!any_index(verify_one_in)) verify_all();
     }

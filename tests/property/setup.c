@@ -20,7 +20,7 @@ static void draw_device(struct dice *dice, enum theme theme, struct sim_config *
     sim->device_count = theme == THEME_PEERS || dice_percent(dice, 20)
                             ? (int)dice_between(dice, 2, MODEL_DEVICES)
                             : 1;
-    sim->no_device_events = dice_percent(dice, 25);
+    sim->no_device_events = dice_percent(dice, theme == THEME_INTERRUPTED ? 50 : 25);
     sim->no_peers = dice_percent(dice, 5);
 }
 

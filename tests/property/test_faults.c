@@ -148,6 +148,7 @@ static void captures_and_pools(void) {
     model_graph_replay(0, other);
     model_graph_replay(1, other);
     model_pool_release(pool);
+    model_capture_unannounced(working(PAGE, origin), origin);
     model_block_free(output, origin);
     working(model_device_available(0), origin);
 }
@@ -177,6 +178,17 @@ static void many_blocks(void) {
     for (int i = 0; i < MODEL_BLOCKS; i++)
         model_block_allocate((struct wish){.size = 512, .stream = stream});
     EACH_BLOCK(block) if (block->id % 2) model_block_free(block, stream);
+}
+
+/* Enough streams for the allocator to forget some. */
+static void many_streams(void) {
+    for (int i = 0; i < 68; i++) {
+        int stream = plain_stream(0);
+        struct model_block *block = working(512, stream);
+        if (i < 3 || i > 65) model_block_free(block, stream);
+        if (i == 1) model_streams_finish();
+        model_stream_destroy(stream);
+    }
 }
 
 static bool count_range(const kintsu_range *range, void *user) {
@@ -227,16 +239,20 @@ static const struct scenario {
     SCENARIO(captures_and_pools, 1, NEEDS(FREED_IN_CAPTURE) | NEEDS(REPLAYED) | NEEDS(POOL_SHARED)),
     SCENARIO(limits_and_running_out, 1, NEEDS(OUT_OF_MEMORY) | NEEDS(TRIMMED)),
     SCENARIO(many_blocks, 1, 0),
+    SCENARIO(many_streams, 1, 0),
     SCENARIO(looking_inside, 1, 0),
 };
 
 static struct target {
-    uint64_t call;
+    uint64_t first_call; /* The fault strikes the first call from here on that gets as far. */
     struct fault fault;
+    uint64_t struck_call;
 } target;
 
 static struct fault fault_at_target(uint64_t call) {
-    return call == target.call ? target.fault : (struct fault){0};
+    if (call < target.first_call || calls_faults_met()) return (struct fault){0};
+    target.struck_call = call;
+    return target.fault;
 }
 
 /* Whether the run met its fault. */
@@ -246,9 +262,9 @@ static bool run(const struct scenario *scenario, bool old_driver) {
                                   .granularity = PAGE,
                                   .no_device_events = old_driver},
                           .options = "max_views=1,thrash_percent=0"};
-    trail_begin("%s%s: fault of kind %d at %" PRIu64 "%s in call %" PRIu64, scenario->name,
+    trail_begin("%s%s: fault of kind %d at %" PRIu64 "%s, from call %" PRIu64, scenario->name,
                 old_driver ? " without device events" : "", target.fault.kind, target.fault.nth,
-                target.fault.persist ? " and on" : "", target.call);
+                target.fault.persist ? " and on" : "", target.first_call);
     calls_reset(fault_at_target);
     model_open(&setup, 1);
     scenario->run();
@@ -257,20 +273,26 @@ static bool run(const struct scenario *scenario, bool old_driver) {
     return calls_faults_met() > 0;
 }
 
+/* Whether any call of the scenario gets as far as the fault. */
+static bool strike_each_call(const struct scenario *scenario, bool old_driver, struct fault fault) {
+    target = (struct target){.fault = fault};
+    while (run(scenario, old_driver))
+        target.first_call = target.struck_call + 1;
+    return target.first_call > 0;
+}
+
 START_TEST(a_call_that_meets_a_fault_changes_nothing_and_works_next_time) {
     const struct scenario *scenario = &SCENARIOS[_i / 2];
     bool old_driver = _i % 2;
-    target = (struct target){0};
-    run(scenario, old_driver);
+    strike_each_call(scenario, old_driver, (struct fault){0});
     milestones_require(scenario->milestones, 1);
 
-    uint64_t call_count = calls_made();
     for (enum fault_kind kind = FAULT_DRIVER; kind <= FAULT_PAGE_TABLES; kind++) {
         reached[REACHED_FAULT_REPORTED] = 0;
-        for (uint64_t i = 0; i < 2 * call_count; i++) {
-            target = (struct target){i / 2, {.kind = kind, .nth = 1, .persist = i % 2}};
-            while (run(scenario, old_driver))
-                target.fault.nth++;
+        for (int persist = 0; persist < 2; persist++) {
+            struct fault fault = {.kind = kind, .nth = 1, .persist = persist};
+            while (strike_each_call(scenario, old_driver, fault))
+                fault.nth++;
         }
         milestones_require(NEEDS(FAULT_REPORTED), 1);
     }

@@ -28,8 +28,9 @@ static const struct campaign {
     [THEME_GENERATIONS] = {"generations", 100,
                            NEEDS(SURVIVORS) | NEEDS(GENERATION_OUTLIVED_STREAM)},
     [THEME_GRAPHS] = {"graphs", 200,
-                      NEEDS(CAPTURE_FORKED) | NEEDS(POOL_SHARED) | NEEDS(FREED_IN_CAPTURE) |
-                          NEEDS(REPLAYED) | NEEDS(RELEASED_WHILE_REPLAYING)},
+                      NEEDS(CAPTURE_FORKED) | NEEDS(UNANNOUNCED_CAPTURE) | NEEDS(POOL_SHARED) |
+                          NEEDS(FREED_IN_CAPTURE) | NEEDS(REPLAYED) |
+                          NEEDS(RELEASED_WHILE_REPLAYING)},
     [THEME_PEERS] = {"peers", 100, NEEDS(PEER_USED_STITCHED) | NEEDS(VIEW_REUSED)},
     [THEME_INTERRUPTED] = {"interrupted", 60, NEEDS(ACTED_DURING_WAIT) | NEEDS(OUT_OF_MEMORY)},
     [THEME_FAULTS] = {"faults", 60, NEEDS(FAULT_REPORTED) | NEEDS(STITCHED)},
