@@ -30,8 +30,10 @@ set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(kintsu SHARED $<TARGET_OBJECTS:kintsu_objects>)
 target_link_libraries(kintsu PUBLIC kintsu_interface PRIVATE kintsu_host_allocator)
 target_link_options(kintsu PRIVATE ${core_flags}
-  LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now
-  $<$<NOT:$<BOOL:${KINTSU_SANITIZE}>>:LINKER:--no-undefined>)
+  LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now)
+if(NOT KINTSU_SANITIZE)
+  target_link_options(kintsu PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(kintsu PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 set_target_properties(kintsu kintsu_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
