@@ -13,9 +13,6 @@
 #define MAX_ALIGNMENT GIB
 #define KNOWN_FLAGS (KINTSU_REQUEST_ASYNC | KINTSU_REQUEST_DEVICE | KINTSU_REQUEST_MANAGED)
 
-/* Holes that the first look at a bin considers. Each may be a cache miss. */
-#define QUICK_LOOKS 4
-
 static int heap_index_for(uint64_t size) {
     return size > SMALL_BLOCK_BYTES ? HEAP_LARGE : HEAP_SMALL;
 }
@@ -28,7 +25,7 @@ ALWAYS_INLINE struct span *allocate_quickly(struct device *dev, struct lane *lan
     if (UNLIKELY(!shelf || !dev->spans.spare_count || dev->blocks.count >= dev->blocks.max_count))
         return NULL;
     uint64_t rounded = round_up(size, BLOCK_UNIT);
-    struct span *span = heap_fit(shelf, rounded, QUICK_LOOKS);
+    struct span *span = heap_fit_quickly(shelf, rounded);
     if (UNLIKELY(!span)) return NULL;
     heap_take(shelf, span, rounded);
     block_begin(dev, shelf->heap, span, size, lane, site);

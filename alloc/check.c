@@ -85,11 +85,10 @@ static kintsu_status check_shelf(const struct shelf *shelf) {
         TRY(check_hole(shelf, hole, pending_bytes));
         free_bytes += hole_size(hole);
         if (hole == shelf->top_hole) continue;
-        const struct span *prev = hole->hole.bin_prev;
-        EXPECT(prev ? prev->hole.bin_next == hole &&
-                          bin_of(hole_size(prev)) == bin_of(hole_size(hole))
-                    : shelf->bins.heads[bin_of(hole_size(hole))] == hole,
-               hole->addr);
+        const struct span *next = hole->hole.bin_next;
+        size_t bin = bin_of(hole_size(hole));
+        EXPECT(*hole->hole.bin_link == hole && shelf->bins.heads[bin], hole->addr);
+        EXPECT(!next || bin_of(hole_size(next)) == bin, hole->addr);
     }
     for (int i = 0; i < EPOCH_RING; i++)
         TRY(same("an epoch's pending bytes", shelf->pending_bytes[i], pending_bytes[i]));

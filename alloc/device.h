@@ -30,6 +30,7 @@ struct device {
     struct table attached; /* Handle to lane. */
     struct table streams;  /* Stream id to lane. */
     struct lane *legacy;
+    struct lane *recent;                    /* An attached lane, or the legacy one. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
     struct link lanes, busy_lanes;
     size_t lane_count, lanes_until_reap;

@@ -163,6 +163,44 @@ void heap_gather(struct shelf *shelf) {
     shelf->joined_version = heap->safe_version;
 }
 
+void shelf_take_front(struct shelf *shelf, struct span *first, struct span *last, uint64_t size) {
+    struct slab *spans = shelf->heap->spans;
+    for (struct span *piece = first;; piece = first->next) {
+        uint64_t wanted = first->addr + size - piece->addr;
+        if (piece->size > wanted) {
+            struct span *rest = span_split(spans, piece, wanted);
+            if (piece == last) last = rest;
+        }
+        shelf_count_taken(shelf, piece, piece->size);
+        bool exhausted = piece == last;
+        if (piece != first) span_swallow_next(spans, first);
+        if (exhausted) return;
+        if (first->size == size) break;
+    }
+    shelf_file(shelf, first->next, last);
+}
+
+static bool fits(const struct span *hole, uint64_t size, uint64_t alignment) {
+    return hole && round_up(hole->addr, alignment) + size <= hole_end(hole);
+}
+
+struct span *heap_fit(const struct shelf *shelf, uint64_t size, uint64_t alignment) {
+    const struct shelf *shelves[] = {shelf, shelf->heap->safe};
+    struct span *best = NULL;
+    for (int i = 0; i < (shelf->lane ? 2 : 1); i++) {
+        for (struct span *hole = NULL; (hole = bins_next(&shelves[i]->bins, hole, size));) {
+            if (best &&
+                (hole_size(best) == size || bin_of(hole_size(hole)) > bin_of(hole_size(best))))
+                break;
+            if (fits(hole, size, alignment) && (!best || hole_size(hole) < hole_size(best)))
+                best = hole;
+        }
+    }
+    if (best) return best;
+    best = shelf->top_hole ? shelf->top_hole : shelves[1]->top_hole;
+    return fits(best, size, alignment) ? best : NULL;
+}
+
 struct span *heap_carve(struct shelf *shelf, struct span *from, uint64_t addr, uint64_t size) {
     struct span *piece = from;
     while (span_end(piece) <= addr)

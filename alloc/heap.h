@@ -73,6 +73,9 @@ struct span *shelf_next_hole(const struct shelf *shelf, const struct span *hole,
  * large as they can be. Only pending pieces are left on other shelves. */
 void heap_gather(struct shelf *shelf);
 
+/* The best fit on `shelf` or the safe one, the growing end last; NULL only if there is none. */
+struct span *heap_fit(const struct shelf *shelf, uint64_t size, uint64_t alignment);
+
 /* Takes [addr, addr + size) out of a hole on `shelf`, or on the safe shelf. `from` is any span of
  * the region at or before `addr`, and stays valid. Uses up to two spare spans. The caller tags the
  * result. */
@@ -163,34 +166,22 @@ ALWAYS_INLINE void shelf_put(struct shelf *shelf, struct span *span, uint64_t ep
     shelf_file(shelf, first, last);
 }
 
-/* Takes the first `size` bytes of the unfiled pieces from `first` to `last`, and files the rest. */
-ALWAYS_INLINE void shelf_take_front(struct shelf *shelf, struct span *first, struct span *last,
-                                    uint64_t size) {
-    struct slab *spans = shelf->heap->spans;
-    shelf->free_bytes -= size;
-    for (struct span *piece = first;; piece = first->next) {
-        uint64_t wanted = first->addr + size - piece->addr;
-        if (piece->size > wanted) {
-            struct span *rest = span_split(spans, piece, wanted);
-            if (piece == last) last = rest;
-        }
-        uint64_t epoch = span_value(piece);
-        if (shelf_is_pending(shelf, epoch)) shelf->pending_bytes[epoch % EPOCH_RING] -= piece->size;
-        bool exhausted = piece == last;
-        if (UNLIKELY(piece != first)) span_swallow_next(spans, first);
-        if (exhausted) return;
-        if (LIKELY(first->size == size)) break;
-    }
-    shelf_file(shelf, first->next, last);
+ALWAYS_INLINE void shelf_count_taken(struct shelf *shelf, const struct span *piece,
+                                     uint64_t bytes) {
+    uint64_t epoch = span_value(piece);
+    shelf->free_bytes -= bytes;
+    if (shelf_is_pending(shelf, epoch)) shelf->pending_bytes[epoch % EPOCH_RING] -= bytes;
 }
 
-/* The best fit on `shelf` and the safe one, the growing end last. Looks at no more than `looks`
- * holes in a bin. */
-ALWAYS_INLINE struct span *heap_fit(const struct shelf *shelf, uint64_t size, size_t looks) {
+/* Takes the first `size` bytes of the unfiled pieces from `first` to `last`, and files the rest. */
+void shelf_take_front(struct shelf *shelf, struct span *first, struct span *last, uint64_t size);
+
+/* A good fit on `shelf` or the safe one, the growing end last. May miss a hole that fits. */
+ALWAYS_INLINE struct span *heap_fit_quickly(const struct shelf *shelf, uint64_t size) {
     const struct shelf *safe = shelf->heap->safe;
-    struct span *hole = bins_fit(&shelf->bins, size, looks);
-    if (UNLIKELY(safe->bins.levels_used && safe != shelf)) {
-        struct span *other = bins_fit(&safe->bins, size, looks);
+    struct span *hole = bins_fit_quickly(&shelf->bins, size);
+    if (UNLIKELY(safe->free_bytes && safe != shelf)) {
+        struct span *other = bins_fit_quickly(&safe->bins, size);
         if (other && (!hole || hole_size(other) < hole_size(hole))) hole = other;
     }
     if (LIKELY(hole)) return hole;
@@ -198,11 +189,18 @@ ALWAYS_INLINE struct span *heap_fit(const struct shelf *shelf, uint64_t size, si
     return hole && hole_size(hole) >= size ? hole : NULL;
 }
 
-/* Turns the front of a hole from heap_fit into a span of `size`. Uses up to one spare span. */
+/* Turns the front of a hole from heap_fit_quickly into a span of `size`. Uses up to one spare. */
 ALWAYS_INLINE void heap_take(struct shelf *shelf, struct span *hole, uint64_t size) {
     if (UNLIKELY(span_shelf_id(hole) != shelf->id)) shelf = shelf->heap->safe;
     shelf_unfile(shelf, hole);
-    shelf_take_front(shelf, hole, hole->hole.other_end, size);
+    if (UNLIKELY(hole->hole.other_end != hole)) {
+        shelf_take_front(shelf, hole, hole->hole.other_end, size);
+        return;
+    }
+    shelf_count_taken(shelf, hole, size);
+    if (hole->size == size) return;
+    struct span *rest = span_split(shelf->heap->spans, hole, size);
+    shelf_file(shelf, rest, rest);
 }
 
 #endif

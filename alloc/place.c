@@ -44,23 +44,10 @@ struct search {
 
 /* ---- Using what there is ---- */
 
-static struct span *fit_aligned(const struct shelf *shelf, const struct want *want,
-                                struct span *best) {
-    for (struct span *hole = NULL; (hole = shelf_next_hole(shelf, hole, want->size));) {
-        if (best && bin_of(hole_size(hole)) > bin_of(hole_size(best))) break;
-        if (round_up(hole->addr, want->alignment) + want->size > hole_end(hole)) continue;
-        if (!best || hole_size(hole) < hole_size(best)) best = hole;
-        if (hole_size(best) == want->size) break;
-    }
-    return best;
-}
-
 static void use_hole(const struct search *search, struct shelf *shelf) {
     const struct want *want = search->want;
     heap_gather(shelf);
-    struct span *hole = want->alignment == BLOCK_UNIT
-                            ? heap_fit(shelf, want->size, SIZE_MAX)
-                            : fit_aligned(shelf->heap->safe, want, fit_aligned(shelf, want, NULL));
+    struct span *hole = heap_fit(shelf, want->size, want->alignment);
     if (!hole) return;
     search->placed->heap = shelf->heap;
     search->placed->span =

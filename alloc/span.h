@@ -26,8 +26,9 @@ struct span {
     uint64_t tag;
     union {
         struct {
-            struct span *bin_prev, *bin_next; /* In a hole's first piece. */
-            struct span *other_end;           /* In its first and its last. */
+            struct span *bin_next;  /* In a hole's first piece. */
+            struct span **bin_link; /* Likewise: what points to it. */
+            struct span *other_end; /* In its first and its last. */
         } hole;
         struct {
             struct lane *lane;   /* That allocated it; NULL for kintsu_malloc. */

@@ -25,6 +25,7 @@ kintsu_status streams_init(struct device *dev) {
     dev->lanes_until_reap = REAP_INTERVAL;
     TRY(create_stream_lane(dev, LANE_ATTACHED, dev->index, STREAM_LEGACY, &dev->legacy));
     dev->legacy->refs++;
+    dev->recent = dev->legacy;
     return KINTSU_OK;
 }
 
@@ -178,6 +179,7 @@ static void forget_handle(struct device *dev, struct table_entry *entry) {
     struct lane *lane = entry->value;
     lane->kind = LANE_PLAIN;
     lane->refs--;
+    dev->recent = dev->legacy;
     table_remove(&dev->attached, entry);
 }
 

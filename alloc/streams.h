@@ -17,7 +17,7 @@ static inline bool stream_is_default(kintsu_stream stream) {
 
 /* The lane of a stream of this device that needs no event and cannot be in a capture, or NULL. The
  * only driver call asks whose legacy stream is meant. */
-ALWAYS_INLINE struct lane *streams_find_quick(const struct device *dev, kintsu_stream stream) {
+ALWAYS_INLINE struct lane *streams_find_quick(struct device *dev, kintsu_stream stream) {
     if ((uintptr_t)stream <= (uintptr_t)STREAM_LEGACY) {
         int device;
         bool ours = dev->driver->current_device(dev->driver->ctx, &device) == KINTSU_OK &&
@@ -25,7 +25,10 @@ ALWAYS_INLINE struct lane *streams_find_quick(const struct device *dev, kintsu_s
         return ours ? dev->legacy : NULL;
     }
     if (UNLIKELY(gate_is_shut(dev->index))) return NULL;
-    return table_get(&dev->attached, (uintptr_t)stream);
+    if (LIKELY(dev->recent->handle == stream)) return dev->recent;
+    struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
+    if (lane) dev->recent = lane;
+    return lane;
 }
 
 kintsu_status streams_init(struct device *dev);

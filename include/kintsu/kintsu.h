@@ -276,7 +276,8 @@ KINTSU_API kintsu_status kintsu_pool_create(int device, kintsu_pool *pool);
 
 /* Call before cudaStreamBeginCapture on `stream`. Until kintsu_capture_end, which follows
  * cudaStreamEndCapture, requests on any stream in that capture come from the pool, and kintsu does
- * nothing on the device that could break a capture. A pool serves one capture at a time. */
+ * nothing on the device that could break a capture. A pool serves one capture at a time. Only its
+ * own thread can see into a per-thread stream, so that thread must make the first request. */
 KINTSU_API kintsu_status kintsu_capture_begin(kintsu_pool pool, kintsu_stream stream);
 KINTSU_API kintsu_status kintsu_capture_end(kintsu_pool pool);
 
