@@ -4,5 +4,4 @@ foreach(name test_text_trace test_printable test_limit_search test_target_sim te
 endforeach()
 
 target_sources(test_command PRIVATE command.c)
-target_compile_definitions(test_command PRIVATE SANITIZED=$<BOOL:${KINTSU_SANITIZE}>)
 add_dependencies(test_command kintsu_command)
