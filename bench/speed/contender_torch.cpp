@@ -8,6 +8,11 @@
 #include <string>
 #include <vector>
 
+// libtorch_cuda normally installs this hook, which no header declares.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*query)(DeviceIndex));
+}
+
 namespace {
 
 namespace cache = c10::cuda::CUDACachingAllocator;
@@ -100,6 +105,8 @@ const contender *contender_torch_open(bool expandable) {
         .frees_on_any_stream = false,
     };
     bool started = attempt([&] {
+        c10::cuda::_internal::setHasPrimaryContext(
+            [](c10::DeviceIndex device) { return device == 0; });
         cache::init(c10::cuda::device_count());
         expect_mode(expandable);
     });
