@@ -141,6 +141,17 @@ START_TEST(the_line_length_is_limited) {
 }
 END_TEST
 
+START_TEST(lines_and_bytes_are_limited) {
+    static struct lines lines;
+    lines = (struct lines){.source = source_open("/proc/self/status", &problem),
+                           .number = _i ? LINES_MAX_COUNT : 0,
+                           .total_bytes = _i ? 0 : LINES_MAX_BYTES};
+    ck_assert_ptr_null(lines_next(&lines, &problem));
+    assert_refused(0, _i ? "at most 50000000 lines" : "limit of 1.00 GiB");
+    source_close(lines.source);
+}
+END_TEST
+
 START_TEST(streams_and_events_are_limited) {
     for (uint32_t i = 0; i < TRACE_MAX_STREAMS; i++)
         ck_assert(trace_add_alloc(&trace, 1, i, 1, (uint64_t)i << 40, &problem));
@@ -252,6 +263,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_folder_is_refused);
     tcase_add_test(tests, a_freed_id_may_name_another_block);
     tcase_add_test(tests, the_line_length_is_limited);
+    tcase_add_loop_test(tests, lines_and_bytes_are_limited, 0, 2);
     tcase_add_test(tests, streams_and_events_are_limited);
     tcase_add_loop_test(tests, joined_compressed_streams_read_as_one, 0, COMPRESSORS);
     tcase_add_loop_test(tests, compressed_data_cut_anywhere_is_refused, 0, COMPRESSORS);

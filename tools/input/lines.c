@@ -77,6 +77,10 @@ char *lines_next(struct lines *lines, struct problem *problem) {
         if (!append(lines, &length, unit, problem)) return NULL;
     if (unit == END && length > 0 && lines->line[length - 1] == DOS_END_OF_FILE) length--;
     if (problem->status != STATUS_OK || (unit == END && length == 0)) return NULL;
+    if (lines->number > LINES_MAX_COUNT) {
+        problem_set(problem, STATUS_BAD_INPUT, "a file may have at most %d lines", LINES_MAX_COUNT);
+        return NULL;
+    }
     lines->after_cr = unit == '\r';
     lines->line[length] = '\0';
 

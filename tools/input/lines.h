@@ -6,6 +6,7 @@
 #include "units.h"
 
 #define LINES_MAX_LENGTH 4096
+#define LINES_MAX_COUNT 50000000
 #define LINES_MAX_BYTES GIB
 
 /* Set `source`, and zero the rest. */
