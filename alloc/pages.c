@@ -10,6 +10,10 @@
  */
 #define PAGES_PER_HEAP 512
 
+/* Nor is it more than this share of the request. A hole wastes up to a page at each end, and the
+ * holes that a request leaves are about its own size. */
+#define PAGES_PER_REQUEST 8
+
 /* There may be thousands of pools, and address space is finite too. */
 #define POOL_REGION_BYTES (8 * GIB)
 
@@ -114,7 +118,7 @@ static bool is_usable(const struct shelf *shelf, const struct span *span) {
 struct growth pages_plan_extension(const struct device *dev, const struct shelf *shelf,
                                    uint64_t size, uint64_t alignment) {
     uint64_t unit = dev->info.granularity;
-    struct growth best = {.bytes = round_up(size, unit), .alignment = alignment};
+    struct growth best = {.bytes = round_up(size, unit), .alignment = alignment, .request = size};
     LIST_EACH(span, gap, &shelf->heap->gaps, gap_link) {
         uint64_t start = is_usable(shelf, gap->prev) ? gap->prev->hole.other_end->addr : gap->addr;
         uint64_t end = is_usable(shelf, gap->next) ? hole_end(gap->next) : span_end(gap);
@@ -123,14 +127,14 @@ struct growth pages_plan_extension(const struct device *dev, const struct shelf 
         uint64_t addr = max_u64(start, gap->addr);
         uint64_t bytes = min_u64(round_up(start + size, unit), span_end(gap)) - addr;
         if (!best.gap || bytes < best.bytes || (bytes == best.bytes && addr < best.addr))
-            best = (struct growth){gap, addr, bytes, alignment, start};
+            best = (struct growth){gap, addr, bytes, alignment, size, start};
     }
     return best;
 }
 
-struct growth pages_plan_anywhere(const struct device *dev, const struct heap *heap,
-                                  uint64_t bytes) {
-    struct growth best = {.bytes = round_up(bytes, dev->info.granularity)};
+struct growth pages_plan_anywhere(const struct device *dev, const struct heap *heap, uint64_t bytes,
+                                  uint64_t request) {
+    struct growth best = {.bytes = round_up(bytes, dev->info.granularity), .request = request};
     LIST_EACH(span, gap, &heap->gaps, gap_link) {
         if (gap->size < best.bytes || (best.gap && best.addr < gap->addr)) continue;
         best.gap = gap;
@@ -139,8 +143,11 @@ struct growth pages_plan_anywhere(const struct device *dev, const struct heap *h
     return best;
 }
 
-static uint64_t page_size_for(const struct device *dev, uint64_t heap_bytes) {
-    uint64_t size = min_u64(heap_bytes / PAGES_PER_HEAP, device_option(dev, OPT_MAX_PAGE_SIZE));
+static uint64_t page_size_for(const struct device *dev, const struct heap *heap,
+                              const struct growth *growth) {
+    uint64_t size = min_u64((heap->mapped_bytes + growth->bytes) / PAGES_PER_HEAP,
+                            growth->request / PAGES_PER_REQUEST);
+    size = min_u64(size, device_option(dev, OPT_MAX_PAGE_SIZE));
     return bit(highest_bit(max_u64(size, dev->info.granularity)));
 }
 
@@ -162,7 +169,7 @@ static kintsu_status make_page(struct device *dev, struct page *page) {
 static kintsu_status make_pages(struct device *dev, struct heap *heap, const struct growth *growth,
                                 uint64_t room, uint64_t *made) {
     uint64_t unit = dev->info.granularity;
-    uint64_t size = page_size_for(dev, heap->mapped_bytes + growth->bytes);
+    uint64_t size = page_size_for(dev, heap, growth);
     room = min_u64(room, span_end(growth->gap) - growth->addr);
     while (*made < growth->bytes) {
         while (size > unit && *made + size > room)

@@ -16,6 +16,7 @@ struct growth {
     struct span *gap; /* NULL asks for a new region. */
     uint64_t addr, bytes;
     uint64_t alignment;
+    uint64_t request;    /* The size that it is for. */
     uint64_t block_addr; /* Where the request then fits. */
 };
 
@@ -24,8 +25,8 @@ struct growth pages_plan_extension(const struct device *dev, const struct shelf 
                                    uint64_t size, uint64_t alignment);
 
 /* Growth by `bytes`, wherever there is room. */
-struct growth pages_plan_anywhere(const struct device *dev, const struct heap *heap,
-                                  uint64_t bytes);
+struct growth pages_plan_anywhere(const struct device *dev, const struct heap *heap, uint64_t bytes,
+                                  uint64_t request);
 
 /* Maps pages for the plan, no more than `room` bytes, and puts them on the shelf as safe. Updates
  * the plan to what was done; `gap` is then a span from which heap_carve can reach it. All or

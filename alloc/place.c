@@ -194,7 +194,8 @@ static kintsu_status build_view(struct search *search) {
 
 static kintsu_status stitch(struct search *search, uint64_t missing) {
     struct device *dev = search->dev;
-    struct growth growth = pages_plan_anywhere(dev, search->want->heap, missing);
+    struct growth growth =
+        pages_plan_anywhere(dev, search->want->heap, missing, search->want->size);
     bool grown = false;
     if (missing) {
         TRY(grow(search, &growth, &grown));
