@@ -3,19 +3,20 @@
 
 #include <list>
 
-// With `held` freed under the gate's kernel, `stream` gets other bytes now, and those ones later.
+// With `held` freed under the gate's kernel, `stream` gets other bytes while there is room, and at
+// the limit has to wait for those.
 static void expect_reuse_only_after(Gate &gate, Block held, cudaStream_t stream) {
     Block early = allocate(held.bytes, stream);
     EXPECT(!overlap(early, held));
     fill(early, 1, stream);
-    gate.open();
-    finish_device();
-    verify(early, 1, stream);
 
     forbid_growth();
-    Block late = allocate(held.bytes, stream);
-    EXPECT(late.words == held.words);
-    fill_and_verify(late, 2, stream);
+    gate.expect_to_block([&] {
+        Block late = allocate(held.bytes, stream);
+        EXPECT(late.words == held.words);
+        fill_and_verify(late, 2, stream);
+    });
+    verify(early, 1, stream);
 }
 
 static void free_with_a_recorded_stream(int kind, bool destroy_first) {
