@@ -22,7 +22,7 @@ ALWAYS_INLINE struct span *allocate_quickly(struct device *dev, struct lane *lan
                                             const void *site) {
     int index = heap_index_for(size);
     struct shelf *shelf = lane ? lane->owner->main_shelves[index] : dev->main_heaps[index].safe;
-    if (UNLIKELY(!shelf || !dev->spans.spare_count || dev->blocks.count >= dev->blocks.max_count))
+    if (UNLIKELY(!shelf || !dev->spans.spares || dev->blocks.count >= dev->blocks.max_count))
         return NULL;
     uint64_t rounded = round_up(size, BLOCK_UNIT);
     struct span *span = heap_fit_quickly(shelf, rounded);
@@ -56,7 +56,7 @@ static kintsu_status lock_target(const kintsu_request *request, struct target *t
                       request->device);
     else if (async)
         status = streams_resolve(dev, request->stream, dev->index, &target->use);
-    if (status != KINTSU_OK) lock_release(&dev->lock);
+    if (status != KINTSU_OK) device_unlock(dev);
     return status;
 }
 
@@ -101,12 +101,13 @@ static kintsu_status place_block(const struct target *target, const kintsu_reque
 static kintsu_status allocate_at(struct target *target, const kintsu_request *request, void **ptr) {
     struct device *dev = target->dev;
     if (target->use.capture) TRY(route_capture(target));
-    if (core_thread.generation_depth) TRY(slab_reserve(&dev->notes, 1));
+    bool in_generation = core_may_have_generation();
+    if (in_generation) TRY(slab_reserve(&dev->notes, 1));
     struct span *block = NULL;
     if (!target->pool && request->alignment <= BLOCK_UNIT)
         block = allocate_quickly(dev, target->use.lane, request->size, request->site);
     if (!block) TRY(place_block(target, request, &block));
-    if (core_thread.generation_depth) {
+    if (in_generation) {
         struct notes *notes = block_notes(dev, block);
         notes->managed = request->flags & KINTSU_REQUEST_MANAGED;
         generation_join(notes);
@@ -139,7 +140,7 @@ static kintsu_status allocate(void **ptr, const kintsu_request *request) {
         TRY(lock_target(request, &target));
         kintsu_status status = allocate_at(&target, request, ptr);
         if (status != KINTSU_ERR_NO_MEMORY) {
-            lock_release(&target.dev->lock);
+            device_unlock(target.dev);
             return status;
         }
         if (!oom_unlock_and_report(target.dev, request->size, attempt)) return status;
@@ -158,14 +159,13 @@ kintsu_status kintsu_malloc(void **ptr, size_t size) {
 
 kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_stream stream) {
     const void *site = __builtin_return_address(0);
-    struct core_thread thread = core_thread;
-    struct device *dev = core_device(thread.device);
-    if (LIKELY(dev && ptr && size - 1 < MAX_BLOCK_BYTES && !thread.generation_depth)) {
+    struct device *dev = core_likely_device();
+    if (LIKELY(dev && ptr && size - 1 < MAX_BLOCK_BYTES && !core_may_have_generation())) {
         lock_acquire(&dev->lock);
         struct lane *lane = streams_find_quick(dev, stream);
         const struct span *block = LIKELY(lane) ? allocate_quickly(dev, lane, size, site) : NULL;
         uint64_t addr = block ? block->addr : 0;
-        lock_release(&dev->lock);
+        device_unlock(dev);
         *ptr = as_pointer(addr);
         if (LIKELY(block)) return KINTSU_OK;
     }

@@ -52,9 +52,9 @@ ALWAYS_INLINE void block_begin(struct device *dev, struct heap *heap, struct spa
     dev->allocations++;
     dev->requested += requested;
     dev->allocated += span->size;
-    dev->peak_requested = max_u64(dev->peak_requested, dev->requested);
-    dev->peak_allocated = max_u64(dev->peak_allocated, dev->allocated);
-    dev->peak_blocks = max_u64(dev->peak_blocks, dev->blocks.count);
+    if (UNLIKELY(dev->requested > dev->peak_requested)) dev->peak_requested = dev->requested;
+    if (UNLIKELY(dev->allocated > dev->peak_allocated)) dev->peak_allocated = dev->allocated;
+    if (UNLIKELY(dev->blocks.count > dev->peak_blocks)) dev->peak_blocks = dev->blocks.count;
 }
 
 /* Undoes block_begin. The caller disposes of the span. */

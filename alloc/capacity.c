@@ -34,10 +34,10 @@ kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes)
     struct device *dev = core_device(device);
     if (!dev) return KINTSU_OK;
     uint64_t released = 0;
-    lock_acquire(&dev->lock);
+    device_lock(dev);
     kintsu_status status = trim(dev, keep_bytes, &released);
     ledger_flush_quietly(&dev->ledger);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     if (released_bytes) *released_bytes = released;
     return status;
 }
@@ -52,7 +52,7 @@ kintsu_status kintsu_set_limit(int device, size_t bytes) {
     kintsu_status status = dev->reserved > limit ? trim(dev, limit, &released) : KINTSU_OK;
     if (status != KINTSU_OK && dev->limit == limit) dev->limit = old_limit;
     ledger_flush_quietly(&dev->ledger);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 
@@ -80,7 +80,7 @@ kintsu_status kintsu_reserve(int device, size_t bytes) {
     if (status == KINTSU_ERR_NO_MEMORY)
         (void)oom_unlock_and_report(dev, bytes - dev->reserved, 0);
     else
-        lock_release(&dev->lock);
+        device_unlock(dev);
     return status;
 }
 
@@ -108,6 +108,6 @@ kintsu_status kintsu_enable_peer_access(int device, int peer) {
     TRY(core_resolve_device(&peer));
     TRY(core_lock_device(device, &dev));
     kintsu_status status = enable_peer_access(dev, peer);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }

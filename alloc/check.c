@@ -179,9 +179,9 @@ kintsu_status kintsu_check(void) {
     TRY(core_usable());
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
-        lock_acquire(&dev->lock);
+        device_lock(dev);
         kintsu_status status = check_device(dev);
-        lock_release(&dev->lock);
+        device_unlock(dev);
         if (status != KINTSU_OK)
             return fail(status, "device %d: %s", dev->index, kintsu_last_error());
     }

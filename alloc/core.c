@@ -8,6 +8,8 @@
 
 _Thread_local struct core_thread core_thread;
 struct device *_Atomic core_devices[MAX_DEVICES];
+struct device *_Atomic core_only_device;
+atomic_uint core_open_generations;
 
 static const struct driver *_Atomic active_driver;
 static _Atomic uint64_t open_mask;
@@ -44,6 +46,7 @@ static void after_fork_in_child(void) {
     if (!active_driver) return;
     forked = true;
     open_mask = 0;
+    core_only_device = NULL;
     for (int i = 0; i < MAX_DEVICES; i++)
         core_devices[i] = NULL;
 }
@@ -106,6 +109,7 @@ static kintsu_status open_device(int index) {
     struct device *dev;
     TRY(device_create(active_driver, index, &options, &dev));
     core_devices[index] = dev;
+    core_only_device = open_mask ? NULL : dev;
     open_mask |= bit(index);
     return KINTSU_OK;
 }
@@ -120,7 +124,7 @@ kintsu_status core_lock_device(int index, struct device **dev) {
     }
     core_thread.device = index;
     *dev = core_device(index);
-    lock_acquire(&(*dev)->lock);
+    device_lock(*dev);
     return KINTSU_OK;
 }
 
@@ -131,12 +135,12 @@ uint64_t core_open_mask(void) {
 void core_lock_all(void) {
     lock_core();
     for (uint64_t mask = open_mask; mask; mask &= mask - 1)
-        lock_acquire(&core_device(lowest_bit(mask))->lock);
+        device_lock(core_device(lowest_bit(mask)));
 }
 
 void core_unlock_all(void) {
     for (uint64_t mask = open_mask; mask; mask &= mask - 1)
-        lock_release(&core_device(lowest_bit(mask))->lock);
+        device_unlock(core_device(lowest_bit(mask)));
     unlock_core();
 }
 
@@ -226,6 +230,7 @@ kintsu_status core_reset(const struct driver *driver) {
     TRY(core_usable());
     kintsu_status status = KINTSU_OK;
     generations_destroy_all();
+    core_only_device = NULL;
     for (; open_mask; open_mask &= open_mask - 1) {
         int index = lowest_bit(open_mask);
         kintsu_status destroyed = device_destroy(core_device(index));

@@ -14,9 +14,26 @@ extern _Thread_local struct core_thread core_thread;
 /* A device stays here once open. A forked child has none, so the fast path needs no check. */
 extern struct device *_Atomic core_devices[MAX_DEVICES];
 
+/* Most processes use one device and no generation. The fast path can then do without core_thread,
+ * which costs a call in a shared library. */
+extern struct device *_Atomic core_only_device;
+extern atomic_uint core_open_generations;
+
 /* NULL if the device is not open. */
 static inline struct device *core_device(int index) {
     return atomic_load_explicit(&core_devices[index], memory_order_acquire);
+}
+
+/* The device that this thread probably means, or NULL. */
+static inline struct device *core_likely_device(void) {
+    struct device *dev = atomic_load_explicit(&core_only_device, memory_order_acquire);
+    return LIKELY(dev) ? dev : core_device(core_thread.device);
+}
+
+/* False only if the thread has no current generation. */
+static inline bool core_may_have_generation(void) {
+    return UNLIKELY(atomic_load_explicit(&core_open_generations, memory_order_relaxed)) &&
+           core_thread.generation_depth;
 }
 
 /* A bit for each open device. */

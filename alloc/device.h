@@ -13,9 +13,19 @@
 #include "table.h"
 #include "view.h"
 
+/* A free that is complete but for making its span a hole. Among very many blocks that step is
+ * mostly cache misses, so the fast path leaves it to the next free, which has its own to wait for.
+ */
+struct late_put {
+    struct span *span; /* NULL if there is none. */
+    struct shelf *shelf;
+    uint64_t epoch;
+};
+
 struct device {
-    struct lock lock;
-    int index;
+    struct lock lock; /* Alone in its cache line, which waiting threads keep taking. */
+    _Alignas(64) int index;
+    struct late_put late_put;
 
     /* Blocks. */
     struct table blocks; /* Address to span. */
@@ -30,7 +40,7 @@ struct device {
     struct table attached; /* Handle to lane. */
     struct table streams;  /* Stream id to lane. */
     struct lane *legacy;
-    struct lane *recent;                    /* An attached lane, or the legacy one. */
+    struct lane *recent;                    /* The attached lane last used, or NULL. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
     struct link lanes, busy_lanes;
     size_t lane_count, lanes_until_reap;
@@ -62,6 +72,18 @@ struct device {
 kintsu_status device_create(const struct driver *driver, int index, const struct options *options,
                             struct device **dev);
 kintsu_status device_destroy(struct device *dev);
+
+void device_finish_late_put(struct device *dev);
+
+/* Only the fast path takes the lock any other way, so nothing else ever sees a late put. */
+static inline void device_lock(struct device *dev) {
+    lock_acquire(&dev->lock);
+    if (UNLIKELY(dev->late_put.span)) device_finish_late_put(dev);
+}
+
+static inline void device_unlock(struct device *dev) {
+    lock_release(&dev->lock);
+}
 
 static inline struct shelf *device_shelf(const struct device *dev, const struct span *span) {
     return dev->shelves.items[span_shelf_id(span)];

@@ -10,6 +10,9 @@
 /* Holds are otherwise looked at only when memory runs short. */
 #define HOLDS_BETWEEN_POLLS 1024
 
+/* About as many blocks as a processor's own caches hold. See struct late_put. */
+#define CACHED_BLOCKS 8192
+
 /* A pool's block must not be used twice in one capture unless the graph itself orders the uses. So
  * a free in the pool's capture goes to a lane of that capture, and any other waits for its end. */
 static kintsu_status route_pool_free(struct device *dev, struct span *block,
@@ -47,13 +50,12 @@ static kintsu_status free_on_stream(struct device *dev, struct span *block, kint
     struct lane *lane = use.lane->owner;
     TRY(route_pool_free(dev, block, &use, &lane));
     TRY(block_prepare_free(dev, block, lane));
-    uint64_t epoch;
     if (lane->kind == LANE_PLAIN && !use.capture)
-        TRY(lane_fence_free(dev, lane, block->size, &epoch));
+        TRY(lane_fence_free(dev, lane, block->size));
     else
-        epoch = lane_now(dev, lane);
+        (void)lane_now(dev, lane);
     size_t hold_count = dev->hold_count;
-    finish_free(dev, block, lane, epoch);
+    finish_free(dev, block, lane, lane->open);
     if (dev->hold_count > hold_count) fence_new_hold(dev);
     return KINTSU_OK;
 }
@@ -64,37 +66,53 @@ static __attribute__((noinline)) kintsu_status free_async_slowly(void *ptr, kint
     struct table_entry *entry;
     TRY(lookup_lock_block(ptr, &dev, &entry));
     kintsu_status status = free_on_stream(dev, entry->value, stream);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 
-/* The common case: a block with no notes, in a main heap where the lane has its shelf. */
-ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, struct lane *lane) {
+/* The common case: a block with no notes, in a main heap where the lane has its shelf. False if it
+ * is not that case. */
+ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, kintsu_stream stream,
+                                kintsu_status *status) {
     struct span *block = entry->value;
+    if (UNLIKELY(dev->late_put.span)) {
+        __builtin_prefetch(block, 1);
+        device_finish_late_put(dev);
+    }
+    struct lane *lane = streams_find_quick(dev, stream);
     uint32_t heap_index = span_shelf_id(block);
-    if (UNLIKELY(block->block.notes || heap_index >= MAIN_HEAPS)) return false;
-    struct shelf *shelf = lane->owner->main_shelves[heap_index];
+    if (UNLIKELY(!lane || block->block.notes || heap_index >= MAIN_HEAPS)) return false;
+    lane = lane->owner;
+    struct shelf *shelf = lane->main_shelves[heap_index];
     if (UNLIKELY(!shelf)) return false;
+    if (UNLIKELY(lane->kind == LANE_PLAIN)) {
+        *status = lane_fence_free(dev, lane, block->size);
+        if (*status != KINTSU_OK) return true;
+    } else {
+        (void)lane_now(dev, lane);
+    }
     block_end(dev, entry);
-    shelf_put(shelf, block, lane_now(dev, lane->owner));
+    if (UNLIKELY(dev->blocks.count > CACHED_BLOCKS) && heap_index == HEAP_SMALL) {
+        __builtin_prefetch(block->prev, 1);
+        __builtin_prefetch(block->next, 1);
+        dev->late_put = (struct late_put){block, shelf, lane->open};
+    } else {
+        shelf_put(shelf, block, lane->open);
+    }
     return true;
 }
 
 kintsu_status kintsu_free_async(void *ptr, kintsu_stream stream) {
-    struct device *dev = core_device(core_thread.device);
-    if (UNLIKELY(!dev)) return free_async_slowly(ptr, stream);
-    lock_acquire(&dev->lock);
-    struct table_entry *entry = table_find(&dev->blocks, (uintptr_t)ptr);
-    if (UNLIKELY(!entry)) {
-        lock_release(&dev->lock);
-        return free_async_slowly(ptr, stream);
+    struct device *dev = core_likely_device();
+    if (LIKELY(dev)) {
+        kintsu_status status = KINTSU_OK;
+        lock_acquire(&dev->lock);
+        struct table_entry *entry = table_find(&dev->blocks, (uintptr_t)ptr);
+        bool settled = LIKELY(entry) && free_quickly(dev, entry, stream, &status);
+        device_unlock(dev);
+        if (LIKELY(settled)) return status;
     }
-    struct lane *lane = streams_find_quick(dev, stream);
-    kintsu_status status = KINTSU_OK;
-    if (UNLIKELY(!lane || !free_quickly(dev, entry, lane)))
-        status = free_on_stream(dev, entry->value, stream);
-    lock_release(&dev->lock);
-    return status;
+    return free_async_slowly(ptr, stream);
 }
 
 /* Frees without a stream: as safe if the devices have been waited for, or else behind them. */
@@ -119,7 +137,7 @@ kintsu_status kintsu_free(void *ptr) {
     bool may_wait = gates_enter(devices);
     kintsu_status status = KINTSU_OK;
     if (may_wait) {
-        lock_release(&dev->lock);
+        device_unlock(dev);
         for (uint64_t mask = devices; mask && status == KINTSU_OK; mask &= mask - 1)
             status = dev->driver->synchronize(dev->driver->ctx, lowest_bit(mask));
         gates_leave(devices);
@@ -127,7 +145,7 @@ kintsu_status kintsu_free(void *ptr) {
         TRY(lookup_lock_block(ptr, &dev, &entry));
     }
     status = free_unordered(dev, entry->value, may_wait);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 
@@ -139,6 +157,6 @@ kintsu_status kintsu_record_stream(void *ptr, kintsu_stream stream) {
     struct stream_use use;
     kintsu_status status = streams_resolve(dev, stream, KINTSU_CURRENT_DEVICE, &use);
     if (status == KINTSU_OK) status = block_add_user(dev, entry->value, use.lane);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }

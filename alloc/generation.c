@@ -102,7 +102,7 @@ kintsu_status kintsu_generation_keep(void *ptr) {
     else
         status = fail(KINTSU_ERR_ARGUMENT, "the block at %p is in no generation", ptr);
     generations_unlock();
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 
@@ -129,6 +129,7 @@ static kintsu_status begin(kintsu_generation *id) {
     list_init(&generation->sibling);
     set_parent(generation, parent);
     table_insert(&generations, generation->id, generation);
+    core_open_generations++;
     make_current(generation);
     return KINTSU_OK;
 }
@@ -185,6 +186,7 @@ static void destroy(struct generation *generation) {
     }
     list_remove(&generation->sibling);
     table_remove(&generations, table_find(&generations, generation->id));
+    core_open_generations--;
     host_free(generation);
 }
 
@@ -276,11 +278,11 @@ static kintsu_status free_generation(kintsu_generation id, uint64_t *unordered) 
 /* The memory is safely pending either way, so a failure here only delays its reuse. */
 static void wait_like_kintsu_free(struct device *dev) {
     error_mute();
-    lock_acquire(&dev->lock);
+    device_lock(dev);
     struct wait wait = {.reach = REACH_STREAMS, .began_by = dev->ticks, .devices_only = true};
     for (bool waited = true; waited && pending_wait(dev, &wait, &waited) == KINTSU_OK;) {
     }
-    lock_release(&dev->lock);
+    device_unlock(dev);
     error_unmute();
 }
 
@@ -302,4 +304,5 @@ void generations_destroy_all(void) {
     for (size_t cursor = 0; (generation = table_next(&generations, &cursor));)
         host_free(generation);
     table_destroy(&generations);
+    core_open_generations = 0;
 }

@@ -132,6 +132,11 @@ ALWAYS_INLINE void shelf_unfile(struct shelf *shelf, struct span *hole) {
  * with whatever they may join. */
 void shelf_join(struct shelf *shelf, struct span *first, struct span *last);
 
+/* 1 or 0, without a branch on whether it is free. */
+ALWAYS_INLINE int span_is_free_but_unlike(const struct span *span, uint64_t tag) {
+    return (span_kind(span) == SPAN_FREE) & (span->tag != tag);
+}
+
 /* Frees a span. On the safe shelf the epoch is 0. */
 ALWAYS_INLINE void shelf_put(struct shelf *shelf, struct span *span, uint64_t epoch) {
     struct heap *heap = shelf->heap;
@@ -145,8 +150,7 @@ ALWAYS_INLINE void shelf_put(struct shelf *shelf, struct span *span, uint64_t ep
 
     struct span *left = span->prev;
     struct span *right = span->next;
-    if (UNLIKELY(((span_kind(left) == SPAN_FREE) & (left->tag != tag)) |
-                 ((span_kind(right) == SPAN_FREE) & (right->tag != tag)))) {
+    if (UNLIKELY(span_is_free_but_unlike(left, tag) | span_is_free_but_unlike(right, tag))) {
         shelf_join(shelf, span, span);
         return;
     }

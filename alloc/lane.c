@@ -82,8 +82,7 @@ kintsu_status lane_fence(struct device *dev, struct lane *lane, bool whole_devic
 /* Giving each free an epoch of its own would take a query for each, to make room in the ring. So
  * that is done while half the ring is unused, and for frees that are worth it; the others move the
  * open epoch's fence forward. */
-kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes,
-                              uint64_t *epoch) {
+kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes) {
     if (lane->open_bytes > dev->peak_requested / POLL_SHARE) {
         TRY(lane_poll(dev, lane));
         (void)lane_seal(lane);
@@ -94,7 +93,6 @@ kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t by
     }
     TRY(record(dev, lane, false));
     lane->open_bytes += bytes;
-    *epoch = lane->open;
     return KINTSU_OK;
 }
 

@@ -98,9 +98,9 @@ static inline uint64_t lane_now(struct device *dev, struct lane *lane) {
     return lane->open;
 }
 
-/* Like lane_now, but fences the epoch at once. The handle is good, and not in a capture. */
-kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes,
-                              uint64_t *epoch);
+/* Makes the open epoch one like lane_now's, and fences it at once. The handle is good, and not in a
+ * capture. */
+kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes);
 
 /* Fences the open epoch if it needs that, on the stream or on its whole device. The caller has made
  * sure that this breaks no capture. */

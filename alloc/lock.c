@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 enum {
-    MAX_PAUSES = 128, /* Between two looks. Backing off lets the holder keep its cache lines. */
-    LOOKS = 24,       /* Tens of microseconds: any longer, and the holder is in the driver. */
+    MAX_PAUSES = 512, /* Between two looks. Backing off lets the holder keep its cache lines. */
+    LOOKS = 16,       /* About 100 microseconds: any longer, and the holder is in the driver. */
     SLEEP_NS = 500 * 1000
 };
 

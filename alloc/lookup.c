@@ -45,9 +45,9 @@ static bool explain_on(const struct device *dev, const void *ptr) {
 static kintsu_status explain(const void *ptr) {
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
-        lock_acquire(&dev->lock);
+        device_lock(dev);
         bool explained = explain_on(dev, ptr);
-        lock_release(&dev->lock);
+        device_unlock(dev);
         if (explained) return KINTSU_ERR_POINTER;
     }
     return fail(KINTSU_ERR_POINTER,
@@ -59,9 +59,9 @@ static bool lock_if_there(int index, const void *ptr, struct device **dev,
                           struct table_entry **entry) {
     *dev = core_device(index);
     if (!*dev) return false;
-    lock_acquire(&(*dev)->lock);
+    device_lock(*dev);
     *entry = table_find(&(*dev)->blocks, (uintptr_t)ptr);
-    if (!*entry) lock_release(&(*dev)->lock);
+    if (!*entry) device_unlock(*dev);
     return *entry != NULL;
 }
 
@@ -88,10 +88,10 @@ kintsu_status kintsu_lookup(const void *ptr, kintsu_range *out) {
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
         kintsu_range range;
-        lock_acquire(&dev->lock);
+        device_lock(dev);
         const struct span *block = block_containing(dev, (uintptr_t)ptr);
         if (block) block_describe(dev, block, &range);
-        lock_release(&dev->lock);
+        device_unlock(dev);
         if (!block) continue;
         sized_write(out, &range);
         return KINTSU_OK;

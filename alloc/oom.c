@@ -77,7 +77,7 @@ bool oom_unlock_and_report(struct device *dev, uint64_t size, uint32_t attempt) 
         count_block(holders, block);
     describe_shortage(dev, size, &oom.sheet);
     dev->out_of_memory_errors++;
-    lock_release(&dev->lock);
+    device_unlock(dev);
     append_holders(holders); /* Takes the dynamic loader's lock. */
 
     struct oom_handler handler = core_oom_handler();

@@ -159,18 +159,18 @@ static kintsu_status wait_for_lane(struct device *dev, struct lane *lane) {
     if (fence) {
         /* The event may be recorded again meanwhile, so only the poll that follows is believed. */
         bool done;
-        lock_release(&dev->lock);
+        device_unlock(dev);
         status = driver->event_wait(driver->ctx, fence, WAIT_SLICE_NS, &done);
-        lock_acquire(&dev->lock);
+        device_lock(dev);
         return status;
     }
     if (!gates_enter(bit(lane->device))) return KINTSU_OK;
     (void)lane_seal(lane);
     uint64_t sealed = lane->open - 1;
-    lock_release(&dev->lock);
+    device_unlock(dev);
     status = driver->synchronize(driver->ctx, lane->device);
     gates_leave(bit(lane->device));
-    lock_acquire(&dev->lock);
+    device_lock(dev);
     if (status == KINTSU_OK) lane_pass(dev, lane, sealed);
     return status;
 }

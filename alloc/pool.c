@@ -23,7 +23,7 @@ kintsu_status kintsu_pool_create(int device, kintsu_pool *id) {
     } else {
         host_free(pool);
     }
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 
@@ -31,12 +31,12 @@ kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool)
     TRY(core_usable());
     *dev = core_device((int)(id % MAX_DEVICES));
     if (*dev) {
-        lock_acquire(&(*dev)->lock);
+        device_lock(*dev);
         LIST_EACH(heap, heap, &(*dev)->heaps, link) {
             *pool = heap->pool;
             if (*pool && (*pool)->id == id && !(*pool)->released) return KINTSU_OK;
         }
-        lock_release(&(*dev)->lock);
+        device_unlock(*dev);
     }
     return fail(KINTSU_ERR_STALE, "pool %" PRIu64 " has been released, or never existed", id);
 }
@@ -80,7 +80,7 @@ kintsu_status kintsu_capture_begin(kintsu_pool id, kintsu_stream stream) {
     struct pool *pool;
     TRY(pool_lock(id, &dev, &pool));
     kintsu_status status = begin_capture(dev, pool, stream);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     if (status == KINTSU_OK) gate_drain(dev->index);
     return status;
 }
@@ -109,7 +109,7 @@ kintsu_status kintsu_capture_end(kintsu_pool id) {
         end_capture(dev, pool);
     else
         status = fail(KINTSU_ERR_ARGUMENT, "pool %" PRIu64 " is not in a capture", id);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 
@@ -168,7 +168,7 @@ kintsu_status kintsu_pool_release(kintsu_pool id) {
     struct pool *pool;
     TRY(pool_lock(id, &dev, &pool));
     kintsu_status status = release(dev, pool);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 

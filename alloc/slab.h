@@ -12,25 +12,20 @@ struct slab_spare {
 
 struct slab {
     struct slab_spare *spares;
-    size_t spare_count;
     size_t item_bytes;
     size_t total_bytes;
     struct slab_spare *chunks; /* Each gives its first item to this list. */
 };
 
-kintsu_status slab_grow(struct slab *slab, size_t spare_count);
+/* Makes sure of `count` spares, in time proportional to that. */
+kintsu_status slab_reserve(struct slab *slab, size_t count);
 void slab_destroy(struct slab *slab);
-
-static inline kintsu_status slab_reserve(struct slab *slab, size_t count) {
-    return LIKELY(slab->spare_count >= count) ? KINTSU_OK : slab_grow(slab, count);
-}
 
 /* The record's contents are arbitrary. */
 static inline void *slab_take(struct slab *slab) {
     struct slab_spare *item = slab->spares;
     KINTSU_ASSERT(item);
     slab->spares = item->next;
-    slab->spare_count--;
     return item;
 }
 
@@ -38,7 +33,6 @@ static inline void slab_give(struct slab *slab, void *item) {
     struct slab_spare *spare = item;
     spare->next = slab->spares;
     slab->spares = spare;
-    slab->spare_count++;
 }
 
 #endif

@@ -13,9 +13,9 @@ static kintsu_status if_open(int *index, kintsu_status (*action)(struct device *
     TRY(core_resolve_device(index));
     struct device *dev = core_device(*index);
     if (!dev) return KINTSU_OK;
-    lock_acquire(&dev->lock);
+    device_lock(dev);
     kintsu_status status = action(dev, data);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 

@@ -25,7 +25,6 @@ kintsu_status streams_init(struct device *dev) {
     dev->lanes_until_reap = REAP_INTERVAL;
     TRY(create_stream_lane(dev, LANE_ATTACHED, dev->index, STREAM_LEGACY, &dev->legacy));
     dev->legacy->refs++;
-    dev->recent = dev->legacy;
     return KINTSU_OK;
 }
 
@@ -143,6 +142,29 @@ kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, int defa
     return observe(dev, lane, use);
 }
 
+struct lane *streams_find_other(struct device *dev, kintsu_stream stream) {
+    const struct driver *driver = dev->driver;
+    if (stream_is_default(stream)) {
+        int device;
+        if (driver->current_device(driver->ctx, &device) != KINTSU_OK || device != dev->index)
+            return NULL;
+        if (stream != STREAM_PER_THREAD) return dev->legacy;
+    }
+    struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
+    if (lane) {
+        dev->recent = lane;
+        return gate_is_shut(dev->index) ? NULL : lane;
+    }
+    uint64_t key;
+    if (driver->stream_id(driver->ctx, dev->index, stream, &key) != KINTSU_OK ||
+        (key & STREAM_ID_IN_CAPTURE))
+        return NULL;
+    lane = table_get(&dev->streams, key);
+    bool ready =
+        lane && lane->device == dev->index && lane_epoch(lane, lane->open)->state != EPOCH_UNFENCED;
+    return ready ? lane : NULL;
+}
+
 /* Gives no lane unless `dev` is the stream's device and has seen it before. */
 static kintsu_status recognise(struct device *dev, kintsu_stream stream, struct stream_use *use) {
     uint64_t key;
@@ -157,12 +179,12 @@ kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,
     int device = KINTSU_CURRENT_DEVICE;
     kintsu_status status;
     if (!stream_is_default(stream)) {
-        *dev = core_device(core_thread.device);
+        *dev = core_likely_device();
         if (*dev) {
-            lock_acquire(&(*dev)->lock);
+            device_lock(*dev);
             status = recognise(*dev, stream, use);
             if (status == KINTSU_OK && use->lane) return KINTSU_OK;
-            lock_release(&(*dev)->lock);
+            device_unlock(*dev);
             TRY(status);
         }
         const struct driver *driver;
@@ -171,7 +193,7 @@ kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,
     }
     TRY(core_lock_device(device, dev));
     status = streams_resolve(*dev, stream, (*dev)->index, use);
-    if (status != KINTSU_OK) lock_release(&(*dev)->lock);
+    if (status != KINTSU_OK) device_unlock(*dev);
     return status;
 }
 
@@ -179,7 +201,7 @@ static void forget_handle(struct device *dev, struct table_entry *entry) {
     struct lane *lane = entry->value;
     lane->kind = LANE_PLAIN;
     lane->refs--;
-    dev->recent = dev->legacy;
+    dev->recent = NULL;
     table_remove(&dev->attached, entry);
 }
 
@@ -220,7 +242,7 @@ static kintsu_status on_own_device(kintsu_stream stream,
     TRY(driver->stream_device(driver->ctx, stream, &device));
     TRY(core_lock_device(device, &dev));
     kintsu_status status = action(dev, stream);
-    lock_release(&dev->lock);
+    device_unlock(dev);
     return status;
 }
 

@@ -15,20 +15,14 @@ static inline bool stream_is_default(kintsu_stream stream) {
     return (uintptr_t)stream <= (uintptr_t)STREAM_PER_THREAD;
 }
 
-/* The lane of a stream of this device that needs no event and cannot be in a capture, or NULL. The
- * only driver call asks whose legacy stream is meant. */
+struct lane *streams_find_other(struct device *dev, kintsu_stream stream);
+
+/* The lane of a stream of this device that is in no capture and needs nothing else done, or NULL,
+ * also on an error. For an attached stream this calls no driver. */
 ALWAYS_INLINE struct lane *streams_find_quick(struct device *dev, kintsu_stream stream) {
-    if ((uintptr_t)stream <= (uintptr_t)STREAM_LEGACY) {
-        int device;
-        bool ours = dev->driver->current_device(dev->driver->ctx, &device) == KINTSU_OK &&
-                    device == dev->index;
-        return ours ? dev->legacy : NULL;
-    }
-    if (UNLIKELY(gate_is_shut(dev->index))) return NULL;
-    if (LIKELY(dev->recent->handle == stream)) return dev->recent;
-    struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
-    if (lane) dev->recent = lane;
-    return lane;
+    struct lane *lane = dev->recent;
+    if (LIKELY(lane && lane->handle == stream && !gate_is_shut(dev->index))) return lane;
+    return streams_find_other(dev, stream);
 }
 
 kintsu_status streams_init(struct device *dev);
