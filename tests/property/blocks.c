@@ -94,15 +94,18 @@ static bool resolve(struct wish *wish) {
     if (wish->stream == NO_STREAM) return true;
     int device = model.streams[wish->stream].device;
     if (wish->pool && (device != wish->device || capture_of(wish->stream))) return false;
+    if (!(model_streams_usable() & BIT(wish->stream))) return false;
     wish->device = device;
-    return model_streams_usable() & BIT(wish->stream);
+    struct model_pool *capture = capture_of(wish->stream);
+    if (capture && !model.guest) capture->main_thread_only = false;
+    return !capture || !capture->main_thread_only;
 }
 
 /* A slot is spoken for, though not yet live, from when its size is set. */
 static struct model_block *vacant_block(void) {
-    for (int i = 0; i < MODEL_BLOCKS; i++)
+    for (int i = 0; i < model.block_slots_used; i++)
         if (!model.blocks[i].size) return &model.blocks[i];
-    return NULL;
+    return model.block_slots_used < MODEL_BLOCKS ? &model.blocks[model.block_slots_used++] : NULL;
 }
 
 struct model_block *model_block_allocate(struct wish wish) {
@@ -170,7 +173,7 @@ static bool is_ready(const struct model_block *block, int slot) {
  * capture. */
 static bool can_follow(const struct model_block *block, int slot) {
     uint64_t usable = model_streams_usable();
-    if (block->leaving || !(usable & BIT(slot))) return false;
+    if (block->leaving || slot == NO_STREAM || !(usable & BIT(slot))) return false;
     if (!(model.devices[block->device].access & BIT(model.streams[slot].device))) return false;
     if (is_ready(block, slot)) return true;
     const struct model_pool *home_capture = capture_of(block->home);
@@ -251,7 +254,7 @@ bool model_block_can_settle(const struct model_block *block, int slot) {
 void model_block_settle(struct model_block *block, int slot) {
     if (slot != NO_STREAM) {
         follow(block, slot);
-        if (block->home_worked) block->users |= BIT(block->home);
+        if (block->home != NO_STREAM && block->home_worked) block->users |= BIT(block->home);
     }
     for (int user = 0; user < MODEL_STREAMS; user++) {
         if (user == slot || !(undeclared_users(block) & BIT(user))) continue;

@@ -96,6 +96,7 @@ void model_capture_begin(struct model_pool *pool, int slot) {
     reached[REACHED_POOL_SHARED] += pool->has_captured;
     pool->has_captured = true;
     pool->origin = slot;
+    pool->main_thread_only = kind == SLOT_PER_THREAD;
     pool->graph = vacant_graph();
     model.graphs[pool->graph].pool = pool;
     model.streams[slot].capture = pool;

@@ -13,7 +13,7 @@
     X(TIMED_OUT)                                                                                   \
     X(OUT_OF_MEMORY)                                                                               \
     X(LAST_PAGE_GIVEN)                                                                             \
-    X(OOM_RELIEVED)                                                                                \
+    X(OOM_CALLBACK)                                                                                \
     X(TRIMMED)                                                                                     \
     X(PEER_USED_STITCHED)                                                                          \
     X(RECORDED_STREAM_DESTROYED)                                                                   \

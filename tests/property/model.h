@@ -78,7 +78,8 @@ struct model_pool {
     int device;
     kintsu_stream order; /* Keeps replays apart from each other and from other work in the pool. */
     bool has_captured;
-    int origin, graph; /* Of the open capture; `origin` is NO_STREAM if there is none. */
+    bool main_thread_only; /* The capture began on its per-thread stream, and has had no request. */
+    int origin, graph;     /* Of the open capture; `origin` is NO_STREAM if there is none. */
 };
 
 struct model_graph {
@@ -118,6 +119,7 @@ extern struct model {
     int depth;                            /* Calls under way: above 1 in callbacks and waits. */
     uint64_t pinned;                      /* Streams that those calls were given. */
     uint64_t visits;                      /* Of other threads so far. */
+    int block_slots_used;                 /* Those after them have never held a block. */
     int leaving_count;
     bool interleaved; /* A block was allocated while another was being freed. */
 
@@ -131,10 +133,12 @@ static inline uint64_t round_up(uint64_t bytes, uint64_t unit) {
     return (bytes + unit - 1) / unit * unit;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define EACH_BLOCK(block)                                                                          \
-    for (struct model_block *block = model.blocks; (block) < model.blocks + MODEL_BLOCKS;          \
-         (block)++)                                                                                \
-        if ((block)->id)
+    for (struct model_block *block = model.blocks; block < model.blocks + model.block_slots_used;  \
+         block++)                                                                                  \
+        if (block->id)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- model.c ---- */
 

@@ -295,7 +295,7 @@ static bool on_oom(const kintsu_oom *oom, void *user) {
     step_free();
     model_set_device(device);
     model.devices[oom->device].least_available = model_device_available(oom->device);
-    reached[REACHED_OOM_RELIEVED]++;
+    reached[REACHED_OOM_CALLBACK]++;
     return true;
 }
 

@@ -44,6 +44,11 @@ static void first_use_and_growth(void) {
     working(4 * PAGE, model_stream_find(SLOT_LEGACY, 0));
 }
 
+/* The same, with too few addresses for the second heap to get what it asks for. */
+static void scarce_addresses(void) {
+    first_use_and_growth();
+}
+
 static void stitching_reuse_and_eviction(void) {
     int stream = attached_stream(0);
     riddle(stream, 3);
@@ -222,16 +227,18 @@ static void looking_inside(void) {
         make_mistake(kind);
 }
 
-#define SCENARIO(run, ...)                                                                         \
-    { #run, run, __VA_ARGS__ }
+#define SCENARIO(function, ...)                                                                    \
+    { .name = #function, .run = function, .device_count = __VA_ARGS__ }
 
 static const struct scenario {
     const char *name;
     void (*run)(void);
     int device_count;
     uint64_t milestones;
+    uint64_t address_space_bytes;
 } SCENARIOS[] = {
     SCENARIO(first_use_and_growth, 1, 0),
+    SCENARIO(scarce_addresses, 1, 0, 80 * PAGE),
     SCENARIO(stitching_reuse_and_eviction, 1, NEEDS(VIEW_REUSED) | NEEDS(VIEW_EVICTED)),
     SCENARIO(streams_and_records, 1, NEEDS(RECORDED_STREAM_DESTROYED) | NEEDS(WAITED)),
     SCENARIO(peers, 2, NEEDS(PEER_USED_STITCHED) | NEEDS(VIEW_REUSED)),
@@ -260,6 +267,7 @@ static bool run(const struct scenario *scenario, bool old_driver) {
     struct setup setup = {.sim = {.device_count = scenario->device_count,
                                   .capacity_bytes = 24 * PAGE,
                                   .granularity = PAGE,
+                                  .address_space_bytes = scenario->address_space_bytes,
                                   .no_device_events = old_driver},
                           .options = "max_views=1,thrash_percent=0"};
     trail_begin("%s%s: fault of kind %d at %" PRIu64 "%s, from call %" PRIu64, scenario->name,

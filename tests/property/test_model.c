@@ -18,7 +18,7 @@ static const struct campaign {
     uint64_t milestones; /* Each must be reached at least MIN_REACHED times. */
 } CAMPAIGNS[THEME_COUNT] = {
     [THEME_MIXED] = {"mixed", 150,
-                     NEEDS(STITCHED) | NEEDS(TRIMMED) | NEEDS(OOM_RELIEVED) |
+                     NEEDS(STITCHED) | NEEDS(TRIMMED) | NEEDS(OOM_CALLBACK) |
                          NEEDS(LENT_ADDRESS_REFUSED) | NEEDS(RECORDED_STREAM_DESTROYED)},
     [THEME_STITCHING] = {"stitching", 120,
                          NEEDS(VIEW_REUSED) | NEEDS(VIEW_EVICTED) | NEEDS(OUT_OF_MEMORY) |
