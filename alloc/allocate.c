@@ -55,7 +55,7 @@ static kintsu_status lock_target(const kintsu_request *request, struct target *t
         status = fail(KINTSU_ERR_ARGUMENT, "the pool is on device %d, not on device %d", dev->index,
                       request->device);
     else if (async)
-        status = streams_resolve(dev, request->stream, dev->index, &target->use);
+        status = streams_resolve(dev, request->stream, &target->use);
     if (status != KINTSU_OK) device_unlock(dev);
     return status;
 }
@@ -64,6 +64,8 @@ static kintsu_status lock_target(const kintsu_request *request, struct target *t
 static kintsu_status route_capture(struct target *target) {
     struct pool *pool;
     TRY(pool_for_capture(target->dev, &target->use, &pool));
+    if (!pool && target->use.capture == CAPTURE_UNNAMED)
+        return fail(KINTSU_ERR_CAPTURE, "the stream is unusable: its capture has been invalidated");
     if (!pool)
         return fail(KINTSU_ERR_CAPTURE, "the stream is being captured, and a graph's memory needs "
                                         "a pool: call kintsu_capture_begin first");
@@ -87,6 +89,8 @@ static kintsu_status place_block(const struct target *target, const kintsu_reque
     struct placed placed;
     if (lane) lane->refs++;
     if (pool) pool->requests++;
+    /* Work on such a block is neither in the capture nor before it. */
+    if (pool && !target->use.capture) pool->before_capture = (struct mark){0};
     kintsu_status status = place(dev, &want, &placed);
     if (lane) lane->refs--;
     if (pool) pool->requests--;
@@ -127,6 +131,8 @@ static kintsu_status check_request(const kintsu_request *request) {
     if (request->flags & ~(uint32_t)KNOWN_FLAGS)
         return fail(KINTSU_ERR_ARGUMENT, "the request has flags unknown to this release: %#x",
                     request->flags & ~(uint32_t)KNOWN_FLAGS);
+    if (request->unused)
+        return fail(KINTSU_ERR_ARGUMENT, "the request's `unused` field must be zero");
     return core_usable();
 }
 

@@ -7,6 +7,10 @@
 
 #include <string.h>
 
+/* Past this many, a stream's device stands in for it, so that a long-lived block does not keep a
+ * lane for every stream that ever used it. */
+#define MANY_MARKS 32
+
 struct notes *block_notes(struct device *dev, struct span *block) {
     if (block->block.notes) return block->block.notes;
     struct notes *notes = slab_take(&dev->notes);
@@ -23,11 +27,20 @@ static void drop_notes(struct device *dev, struct notes *notes) {
     slab_give(&dev->notes, notes);
 }
 
+static bool has_user(const struct notes *notes, const struct lane *lane) {
+    for (uint32_t i = 0; i < notes->mark_count; i++)
+        if (notes->marks[i].lane == lane) return true;
+    return false;
+}
+
 kintsu_status block_add_user(struct device *dev, struct span *block, struct lane *lane) {
     TRY(slab_reserve(&dev->notes, 1));
     struct notes *notes = block_notes(dev, block);
-    for (uint32_t i = 0; i < notes->mark_count; i++)
-        if (notes->marks[i].lane == lane) return KINTSU_OK;
+    if (has_user(notes, lane)) return KINTSU_OK;
+    if (notes->mark_count >= MANY_MARKS && lane->key) {
+        TRY(streams_device_lane(dev, lane->device, &lane));
+        if (has_user(notes, lane)) return KINTSU_OK;
+    }
     if (notes->mark_count == notes->mark_capacity) {
         struct mark *marks = host_alloc(2 * sizeof *marks * notes->mark_capacity);
         if (!marks) return KINTSU_ERR_HOST_MEMORY;

@@ -2,9 +2,9 @@
 #include "core.h"
 #include "oom.h"
 #include "pages.h"
-#include "pending.h"
 #include "pool.h"
 #include "sheet.h"
+#include "wait.h"
 
 static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
     uint64_t wanted = *released + excess(dev->reserved, keep_bytes);
@@ -23,7 +23,7 @@ static kintsu_status trim(struct device *dev, uint64_t keep_bytes, uint64_t *rel
         if (dev->reserved <= keep_bytes || !sheet_free_page_bytes(dev)) break;
         uint64_t passes = dev->passes;
         while (waited && dev->passes == passes)
-            TRY(pending_wait(dev, &wait, &waited));
+            TRY(wait_briefly(dev, &wait, &waited));
     }
     return KINTSU_OK;
 }

@@ -13,6 +13,8 @@
 #include "table.h"
 #include "view.h"
 
+#include <pthread.h>
+
 /* A free that is complete but for making its span a hole. Among very many blocks that step is
  * mostly cache misses, so the fast path leaves it to the next free, which has its own to wait for.
  */
@@ -20,6 +22,13 @@ struct late_put {
     struct span *span; /* NULL if there is none. */
     struct shelf *shelf;
     uint64_t epoch;
+};
+
+/* A capture that nobody announced, seen on a caller's stream. */
+struct loose_capture {
+    kintsu_stream stream; /* NULL if there is none. Only compared: it may be gone. */
+    pthread_t thread;
+    uint64_t until_ns;
 };
 
 struct device {
@@ -40,6 +49,9 @@ struct device {
     struct table attached; /* Handle to lane. */
     struct table streams;  /* Stream id to lane. */
     struct lane *legacy;
+    bool legacy_wants_fence;
+    bool crowded; /* Too many lanes cannot pass without synchronising. */
+    struct loose_capture loose_capture;
     struct lane *recent;                    /* The attached lane last used, or NULL. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
     struct link lanes, busy_lanes;
@@ -70,7 +82,7 @@ struct device {
 
 /* These two need no lock. Destroying waits for the device, and gives back live blocks too. */
 kintsu_status device_create(const struct driver *driver, int index, const struct options *options,
-                            struct device **dev);
+                            struct device **out);
 kintsu_status device_destroy(struct device *dev);
 
 void device_finish_late_put(struct device *dev);

@@ -13,16 +13,26 @@
 /* About as many blocks as a processor's own caches hold. See struct late_put. */
 #define CACHED_BLOCKS 8192
 
-/* A pool's block must not be used twice in one capture unless the graph itself orders the uses. So
- * a free in the pool's capture goes to a lane of that capture, and any other waits for its end. */
-static kintsu_status route_pool_free(struct device *dev, struct span *block,
-                                     const struct stream_use *use, struct lane **lane) {
+/* For a free that no live stream orders: the block waits for every device that may be using it. A
+ * pool's block waits for the pool's capture too, since the graph does not order its uses either. */
+static kintsu_status route_behind_devices(struct device *dev, struct span *block,
+                                          struct lane **lane) {
     struct pool *pool = block_heap(dev, block)->pool;
-    if (!pool || !pool->capture_end) return KINTSU_OK;
+    if (pool && pool->capture_end) TRY(block_add_user(dev, block, pool->capture_end));
+    return block_wait_for_devices(dev, block, lane);
+}
+
+/* A capturing stream orders only the graph's own work. So the graph may reuse a block of its pool
+ * that nothing else can still be using, and any other block must outlast what was queued before. */
+static kintsu_status route_captured_free(struct device *dev, struct span *block,
+                                         const struct stream_use *use, struct lane **lane) {
+    struct pool *pool = block_heap(dev, block)->pool;
     struct pool *capturing = NULL;
-    if (use && use->capture) TRY(pool_for_capture(dev, use, &capturing));
-    if (capturing == pool) return pool_capture_lane(dev, pool, use->lane, lane);
-    return block_add_user(dev, block, pool->capture_end);
+    bool reusable = false;
+    if (pool) TRY(pool_for_capture(dev, use, &capturing));
+    if (pool && capturing == pool) TRY(pool_only_capture_uses(dev, pool, block, &reusable));
+    return reusable ? pool_capture_lane(dev, pool, use->lane, lane)
+                    : route_behind_devices(dev, block, lane);
 }
 
 static void finish_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch) {
@@ -46,11 +56,15 @@ static void fence_new_hold(struct device *dev) {
 
 static kintsu_status free_on_stream(struct device *dev, struct span *block, kintsu_stream stream) {
     struct stream_use use;
-    TRY(streams_resolve(dev, stream, KINTSU_CURRENT_DEVICE, &use));
+    TRY(streams_resolve(dev, stream, &use));
     struct lane *lane = use.lane->owner;
-    TRY(route_pool_free(dev, block, &use, &lane));
+    const struct pool *pool = block_heap(dev, block)->pool;
+    if (use.capture)
+        TRY(route_captured_free(dev, block, &use, &lane));
+    else if (pool && pool->capture_end)
+        TRY(block_add_user(dev, block, pool->capture_end));
     TRY(block_prepare_free(dev, block, lane));
-    if (lane->kind == LANE_PLAIN && !use.capture)
+    if (lane->kind == LANE_PLAIN)
         TRY(lane_fence_free(dev, lane, block->size));
     else
         (void)lane_now(dev, lane);
@@ -120,8 +134,7 @@ static kintsu_status free_unordered(struct device *dev, struct span *block, bool
     const struct pool *pool = block_heap(dev, block)->pool;
     struct lane *lane = NULL;
     if (!synchronized || (pool && pool->capture_end)) {
-        TRY(block_wait_for_devices(dev, block, &lane));
-        TRY(route_pool_free(dev, block, NULL, &lane));
+        TRY(route_behind_devices(dev, block, &lane));
         TRY(block_prepare_free(dev, block, lane));
     }
     finish_free(dev, block, lane, lane ? lane_now(dev, lane) : 0);
@@ -135,16 +148,12 @@ kintsu_status kintsu_free(void *ptr) {
     TRY(lookup_lock_block(ptr, &dev, &entry));
     uint64_t devices = block_user_devices(dev, entry->value);
     bool may_wait = gates_enter(devices);
-    kintsu_status status = KINTSU_OK;
-    if (may_wait) {
-        device_unlock(dev);
-        for (uint64_t mask = devices; mask && status == KINTSU_OK; mask &= mask - 1)
-            status = dev->driver->synchronize(dev->driver->ctx, lowest_bit(mask));
-        gates_leave(devices);
-        TRY(status);
-        TRY(lookup_lock_block(ptr, &dev, &entry));
-    }
-    status = free_unordered(dev, entry->value, may_wait);
+    kintsu_status status = may_wait ? pending_synchronize(dev, devices, REACH_VANISHED) : KINTSU_OK;
+    /* The lock was dropped, so a second free of the same pointer may have come first. */
+    struct span *block = table_get(&dev->blocks, (uintptr_t)ptr);
+    if (status == KINTSU_OK && !block)
+        status = fail(KINTSU_ERR_POINTER, "%p has just been freed by another thread", ptr);
+    if (status == KINTSU_OK) status = free_unordered(dev, block, may_wait);
     device_unlock(dev);
     return status;
 }
@@ -155,7 +164,7 @@ kintsu_status kintsu_record_stream(void *ptr, kintsu_stream stream) {
     struct table_entry *entry;
     TRY(lookup_lock_block(ptr, &dev, &entry));
     struct stream_use use;
-    kintsu_status status = streams_resolve(dev, stream, KINTSU_CURRENT_DEVICE, &use);
+    kintsu_status status = streams_resolve(dev, stream, &use);
     if (status == KINTSU_OK) status = block_add_user(dev, entry->value, use.lane);
     device_unlock(dev);
     return status;

@@ -3,8 +3,8 @@
 #include "core.h"
 #include "host.h"
 #include "lookup.h"
-#include "pending.h"
 #include "pool.h"
+#include "wait.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -279,8 +279,8 @@ static kintsu_status free_generation(kintsu_generation id, uint64_t *unordered) 
 static void wait_like_kintsu_free(struct device *dev) {
     error_mute();
     device_lock(dev);
-    struct wait wait = {.reach = REACH_STREAMS, .began_by = dev->ticks, .devices_only = true};
-    for (bool waited = true; waited && pending_wait(dev, &wait, &waited) == KINTSU_OK;) {
+    struct wait wait = {.reach = REACH_DEVICES, .began_by = dev->ticks};
+    for (bool waited = true; waited && wait_briefly(dev, &wait, &waited) == KINTSU_OK;) {
     }
     device_unlock(dev);
     error_unmute();

@@ -6,8 +6,8 @@
  * own epochs there, so joining neither loses a tag nor postpones one.
  *
  * Adjacent pieces on one shelf always form one hole. Pieces stay on a lane's shelf after their
- * epoch passes, until heap_gather moves them for someone else: a program with one stream gets the
- * same addresses however the device's timing falls. */
+ * epoch passes, until heap_gather moves them for someone else, so polling alone does not change
+ * where a stream's blocks go. */
 #ifndef KINTSU_HEAP_H
 #define KINTSU_HEAP_H
 
@@ -87,7 +87,7 @@ void heap_set_top(struct device *dev, struct heap *heap, const struct span *gap)
 /* ---- The fast path ---- */
 
 static inline bool shelf_is_pending(const struct shelf *shelf, uint64_t epoch) {
-    return epoch && epoch > shelf->lane->passed;
+    return shelf->lane && epoch > shelf->lane->passed;
 }
 
 /* Splits off what follows the first `size` bytes, with the same tag. Uses a spare span. */

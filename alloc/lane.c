@@ -6,7 +6,8 @@
 /* A plain lane polls once its open epoch holds this share of the peak requested. */
 #define POLL_SHARE 32
 
-kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device, struct lane **out) {
+kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device,
+                          struct lane **lane_out) {
     struct lane *lane = host_alloc(sizeof *lane);
     if (!lane) return KINTSU_ERR_HOST_MEMORY;
     lane->owner = lane;
@@ -17,7 +18,7 @@ kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device, s
     list_init(&lane->busy);
     list_append(&dev->lanes, &lane->link);
     dev->lane_count++;
-    *out = lane;
+    *lane_out = lane;
     return KINTSU_OK;
 }
 
@@ -38,16 +39,17 @@ void lane_destroy(struct device *dev, struct lane *lane) {
     host_free(lane);
 }
 
-static void open_next(struct lane *lane) {
+static void open_next(struct device *dev, struct lane *lane) {
+    lane_epoch(lane, lane->open)->sealed = ++dev->ticks;
     lane->open++;
     lane->open_bytes = 0;
     lane_epoch(lane, lane->open)->state = EPOCH_EMPTY;
 }
 
-bool lane_seal(struct lane *lane) {
+bool lane_seal(struct device *dev, struct lane *lane) {
     if (lane_epoch(lane, lane->open)->state == EPOCH_EMPTY) return true;
     if (lane->open - lane->passed == EPOCH_RING) return false;
-    open_next(lane);
+    open_next(dev, lane);
     return true;
 }
 
@@ -59,7 +61,7 @@ static void set_open_state(struct device *dev, struct lane *lane, enum epoch_sta
 }
 
 void lane_unfence(struct device *dev, struct lane *lane) {
-    (void)lane_seal(lane);
+    (void)lane_seal(dev, lane);
     set_open_state(dev, lane, EPOCH_UNFENCED);
 }
 
@@ -70,13 +72,26 @@ static kintsu_status record(struct device *dev, struct lane *lane, bool whole_de
     TRY(whole_device ? driver->event_record_device(driver->ctx, open->event)
                      : driver->event_record(driver->ctx, open->event, lane->handle));
     dev->event_records++;
-    set_open_state(dev, lane, EPOCH_FENCED);
+    set_open_state(dev, lane, whole_device ? EPOCH_FENCED_WIDELY : EPOCH_FENCED);
     return KINTSU_OK;
 }
 
-kintsu_status lane_fence(struct device *dev, struct lane *lane, bool whole_device) {
-    if (lane_epoch(lane, lane->open)->state != EPOCH_UNFENCED) return KINTSU_OK;
-    return record(dev, lane, whole_device);
+kintsu_status lane_fence(struct device *dev, struct lane *lane) {
+    return lane_wants_fence(lane) ? record(dev, lane, false) : KINTSU_OK;
+}
+
+kintsu_status lane_fence_device(struct device *dev, struct lane *lane) {
+    return record(dev, lane, true);
+}
+
+struct driver_event *lane_next_fence(struct lane *lane) {
+    struct driver_event *wide = NULL;
+    for (uint64_t number = lane->passed + 1; number <= lane->open; number++) {
+        const struct epoch *epoch = lane_epoch(lane, number);
+        if (epoch->state == EPOCH_FENCED) return epoch->event;
+        if (epoch->state == EPOCH_FENCED_WIDELY && !wide) wide = epoch->event;
+    }
+    return wide;
 }
 
 /* Giving each free an epoch of its own would take a query for each, to make room in the ring. So
@@ -85,11 +100,11 @@ kintsu_status lane_fence(struct device *dev, struct lane *lane, bool whole_devic
 kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes) {
     if (lane->open_bytes > dev->peak_requested / POLL_SHARE) {
         TRY(lane_poll(dev, lane));
-        (void)lane_seal(lane);
+        (void)lane_seal(dev, lane);
         lane->open_bytes = 0;
     } else if (lane->open - lane->passed < EPOCH_RING / 2 &&
                lane_epoch(lane, lane->open)->state == EPOCH_FENCED) {
-        open_next(lane);
+        open_next(dev, lane);
     }
     TRY(record(dev, lane, false));
     lane->open_bytes += bytes;
@@ -99,13 +114,15 @@ kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t by
 kintsu_status lane_poll(struct device *dev, struct lane *lane) {
     for (uint64_t number = lane->passed + 1; number <= lane->open; number++) {
         const struct epoch *epoch = lane_epoch(lane, number);
-        if (epoch->state != EPOCH_FENCED) continue;
+        if (epoch->state < EPOCH_FENCED) continue;
         bool done;
         TRY(dev->driver->event_wait(dev->driver->ctx, epoch->event, 0, &done));
-        if (!done) break;
-        lane_pass(dev, lane, number);
+        if (done)
+            lane_pass(dev, lane, number);
+        else if (epoch->state == EPOCH_FENCED)
+            break;
     }
-    if (lane_epoch(lane, lane->open)->state == EPOCH_FENCED) (void)lane_seal(lane);
+    if (lane_epoch(lane, lane->open)->state >= EPOCH_FENCED) (void)lane_seal(dev, lane);
     return KINTSU_OK;
 }
 
@@ -119,7 +136,7 @@ void lane_pass(struct device *dev, struct lane *lane, uint64_t epoch) {
     dev->passes++;
     lane->passed = epoch;
     lane->stalled = false;
-    if (epoch == lane->open) open_next(lane);
+    if (epoch == lane->open) open_next(dev, lane);
     if (lane->open == epoch + 1 && lane_epoch(lane, lane->open)->state == EPOCH_EMPTY)
         list_remove(&lane->busy);
 }

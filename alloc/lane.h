@@ -34,12 +34,13 @@ enum lane_kind {
 enum epoch_state {
     EPOCH_EMPTY,
     EPOCH_UNFENCED,
-    EPOCH_FENCED
+    EPOCH_FENCED,
+    EPOCH_FENCED_WIDELY /* Through the whole device, so a later fence may well complete first. */
 };
 
 struct epoch {
     enum epoch_state state;
-    uint64_t began; /* On the device's `ticks`. */
+    uint64_t began, sealed; /* On the device's `ticks`. */
     struct driver_event *event;
 };
 
@@ -61,7 +62,7 @@ struct lane {
     unsigned waiters;       /* Threads that use its events without the lock. */
     uint64_t last_waited;   /* On the device's `ticks`. */
     bool stalled;           /* A wait timed out, and nothing has passed since. */
-    bool may_be_capturing;  /* Last seen in a capture that nobody announced. */
+    uint64_t context;       /* Of an attached lane: tells whether the device has been reset. */
     struct link shelves;    /* One for each heap that it has used. */
     struct link link, busy; /* In the device's lanes; in those with an epoch in flight. */
 };
@@ -72,7 +73,8 @@ struct mark {
     uint64_t epoch;
 };
 
-kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device, struct lane **lane);
+kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device,
+                          struct lane **lane_out);
 
 /* Its shelves are gone. */
 void lane_destroy(struct device *dev, struct lane *lane);
@@ -102,12 +104,24 @@ static inline uint64_t lane_now(struct device *dev, struct lane *lane) {
  * capture. */
 kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes);
 
-/* Fences the open epoch if it needs that, on the stream or on its whole device. The caller has made
- * sure that this breaks no capture. */
-kintsu_status lane_fence(struct device *dev, struct lane *lane, bool whole_device);
+/* Whether the latest frees have no fence on the lane's own stream. */
+static inline bool lane_wants_fence(struct lane *lane) {
+    enum epoch_state state = lane_epoch(lane, lane->open)->state;
+    if (state == EPOCH_EMPTY && lane_is_busy(lane)) state = lane_epoch(lane, lane->open - 1)->state;
+    return state == EPOCH_UNFENCED || state == EPOCH_FENCED_WIDELY;
+}
+
+/* Gives them one, if they want it. The handle is good, and not in a capture. */
+kintsu_status lane_fence(struct device *dev, struct lane *lane);
+
+/* Fences the open epoch through the lane's whole device, where no capture is going on. */
+kintsu_status lane_fence_device(struct device *dev, struct lane *lane);
+
+/* The fence that is likely to complete first, or NULL. */
+struct driver_event *lane_next_fence(struct lane *lane);
 
 /* False if the ring has no room. */
-bool lane_seal(struct lane *lane);
+bool lane_seal(struct device *dev, struct lane *lane);
 
 /* Passes the epochs whose fences have completed. */
 kintsu_status lane_poll(struct device *dev, struct lane *lane);

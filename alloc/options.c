@@ -102,7 +102,7 @@ kintsu_status options_set(struct options *options, const char *name, const char 
     uint64_t parsed;
     if (strlen(text) < MAX_SETTING_LENGTH && parse_value(row, text, &parsed)) {
         options->value[option] = parsed;
-        options->given |= bit(option);
+        options->given |= bit((int)option);
         return KINTSU_OK;
     }
     error_set("bad value '%s' for option '%s': expected ", text, row->name);

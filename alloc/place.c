@@ -1,11 +1,11 @@
 #include "place.h"
 
 #include "pages.h"
-#include "pending.h"
 #include "pool.h"
 #include "sheet.h"
 #include "stitch.h"
 #include "units.h"
+#include "wait.h"
 
 /* Spans for growing and then carving one block, or for undoing the growth. */
 #define SPARE_SPANS 8
@@ -88,11 +88,11 @@ static kintsu_status trade_idle_pages(const struct search *search, struct growth
     TRY(pools_collect(dev, UINT64_MAX, &released));
     if (heap->index == HEAP_LARGE || released >= growth->bytes) return KINTSU_OK;
     if (dev->reserved + growth->bytes <= device_demand(dev, search->want->size)) return KINTSU_OK;
-    TRY(pending_poll(dev, REACH_STREAMS));
     uint64_t from_pools = released;
     TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_LARGE], growth->bytes, &released));
-    if (heap->index == HEAP_SMALL && growth->gap && released - from_pools > growth->bytes)
-        growth->bytes = min_u64(released - from_pools, span_end(growth->gap) - growth->addr);
+    if (heap->index == HEAP_SMALL && released - from_pools > growth->bytes)
+        growth->bytes = min_u64(released - from_pools,
+                                growth->gap ? span_end(growth->gap) - growth->addr : UINT64_MAX);
     return KINTSU_OK;
 }
 
@@ -116,7 +116,6 @@ static kintsu_status make_room(struct search *search) {
         &dev->main_heaps[want->heap->index == HEAP_LARGE ? HEAP_SMALL : HEAP_LARGE];
     bool above_limit = dev->reserved > dev->limit;
     uint64_t released = 0;
-    TRY(pending_poll(dev, REACH_STREAMS));
     if (!above_limit) TRY(release_for_room(search, other, &released));
     if (!released && !want->heap->pool) {
         struct shelf *shelf;
@@ -134,7 +133,7 @@ static bool too_much_is_pending(const struct search *search) {
     const struct device *dev = search->dev;
     uint64_t allowed =
         percent_of(device_demand(dev, search->want->size), device_option(dev, OPT_PENDING_PERCENT));
-    return pending_bytes_for(dev, search->want->lane, search->want->heap) >
+    return wait_bytes_to_gain(dev, search->want->lane, search->want->heap) >
            max_u64(allowed, dev->info.granularity);
 }
 
@@ -254,7 +253,7 @@ static kintsu_status attempt(struct search *search) {
 }
 
 static kintsu_status wait_once(struct search *search, const struct wait *wait, bool *waited) {
-    TRY(pending_wait(search->dev, wait, waited));
+    TRY(wait_briefly(search->dev, wait, waited));
     if (*waited && !search->waited) search->dev->waits++;
     search->waited |= *waited;
     return KINTSU_OK;
@@ -267,7 +266,7 @@ static kintsu_status wait_patiently(struct search *search) {
     if (!search->deadline_ns)
         search->deadline_ns = now_ns + device_option(dev, OPT_WAIT_TIMEOUT_MS) * 1000000;
     if (now_ns >= search->deadline_ns) {
-        pending_give_up(dev);
+        wait_give_up(dev);
         search->patient = false;
         return KINTSU_OK;
     }
@@ -298,25 +297,43 @@ static kintsu_status wait_when_full(struct search *search) {
     return waited ? KINTSU_OK : KINTSU_ERR_NO_MEMORY;
 }
 
-static kintsu_status search_until_placed(struct search *search) {
-    struct device *dev = search->dev;
+static bool is_only_busy_lane(const struct device *dev, const struct lane *lane) {
+    LIST_EACH(lane, other, &dev->busy_lanes, busy) {
+        if (other != lane) return false;
+    }
+    return true;
+}
+
+/* A poll moves holes, so it comes before any plan is made. A large request needs none while its own
+ * lane has freed all there is. */
+static kintsu_status catch_up(struct device *dev, const struct want *want) {
+    if (dev->crowded && gates_enter(bit(dev->index))) {
+        dev->crowded = false;
+        TRY(pending_synchronize(dev, bit(dev->index), REACH_KEPT));
+    }
     uint64_t max_views = device_option(dev, OPT_MAX_VIEWS);
     if (dev->views.idle_count > 2 * max_views + VIEW_BACKLOG)
-        TRY(pending_poll(dev,
-                         device_option(dev, OPT_STREAM_AFFINITY) ? REACH_ALL : REACH_VANISHED));
-    else if (dev->views.idle_count > max_views || search->want->heap->pool ||
-             pending_bytes_for(dev, search->want->lane, search->want->heap))
+        TRY(pending_poll(dev, REACH_KEPT));
+    else if (dev->views.idle_count > max_views || want->heap->index != HEAP_LARGE ||
+             dev->holds_may_end || !is_only_busy_lane(dev, want->lane) ||
+             wait_bytes_to_gain(dev, want->lane, want->heap))
         TRY(pending_poll(dev, REACH_STREAMS));
     views_evict(dev, max_views);
+    return KINTSU_OK;
+}
+
+static kintsu_status search_until_placed(struct search *search) {
+    struct device *dev = search->dev;
+    TRY(catch_up(dev, search->want));
     for (;;) {
+        const struct pool *pool = search->want->heap->pool;
+        if (pool && pool->released)
+            return fail(KINTSU_ERR_STALE, "the pool was released while this request waited");
         TRY(attempt(search));
         if (search->placed->span) return KINTSU_OK;
         TRY(ledger_flush(&dev->ledger));
         if (search->obstacle == OBSTACLE_PENDING) TRY(wait_patiently(search));
         if (search->obstacle == OBSTACLE_FULL) TRY(wait_when_full(search));
-        const struct pool *pool = search->want->heap->pool;
-        if (pool && pool->released)
-            return fail(KINTSU_ERR_STALE, "the pool was released while this request waited");
     }
 }
 

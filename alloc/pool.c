@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include "block.h"
 #include "core.h"
 #include "host.h"
 #include "pages.h"
@@ -43,10 +44,8 @@ kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool)
 
 /* ---- Captures ---- */
 
-/* The per-thread handle means the announced stream only on the thread that announced it. */
 static bool is_origin(const struct pool *pool, kintsu_stream stream) {
-    return pool->origin == stream &&
-           (stream != STREAM_PER_THREAD || pthread_equal(pool->origin_thread, pthread_self()));
+    return stream_is_same(pool->origin, pool->origin_thread, stream);
 }
 
 static kintsu_status begin_capture(struct device *dev, struct pool *pool, kintsu_stream stream) {
@@ -55,7 +54,7 @@ static kintsu_status begin_capture(struct device *dev, struct pool *pool, kintsu
     if (stream_is_default(stream) && stream != STREAM_PER_THREAD)
         return fail(KINTSU_ERR_ARGUMENT, "the legacy default stream cannot be captured");
     struct stream_use use;
-    TRY(streams_resolve(dev, stream, dev->index, &use));
+    TRY(streams_resolve(dev, stream, &use));
     if (use.lane->device != dev->index)
         return fail(KINTSU_ERR_ARGUMENT, "the stream is on device %d, but the pool on device %d",
                     use.lane->device, dev->index);
@@ -67,8 +66,13 @@ static kintsu_status begin_capture(struct device *dev, struct pool *pool, kintsu
     pool->origin = stream;
     pool->origin_thread = pthread_self();
     pool->capture = 0;
-    /* No stream can be fenced until the capture ends, so this is the last chance. */
-    TRY(pending_poll(dev, REACH_STREAMS));
+    pool->before_capture = (struct mark){0};
+    if (pool->heap.mapped_bytes > pool_free_bytes(pool)) {
+        TRY(streams_device_lane(dev, dev->index, &pool->before_capture.lane));
+        pool->before_capture.epoch = lane_now(dev, pool->before_capture.lane);
+    }
+    /* Nothing can be fenced until the capture ends, so this is the last chance. */
+    TRY(pending_poll(dev, REACH_DEVICES));
     TRY(streams_capture_lane(dev, NULL, &pool->capture_end));
     pool->capture_end->refs++;
     gate_shut(dev->index);
@@ -87,6 +91,7 @@ kintsu_status kintsu_capture_begin(kintsu_pool id, kintsu_stream stream) {
 
 static void end_capture_lane(struct device *dev, struct lane *lane) {
     lane_pass(dev, lane, lane->open);
+    lane->kind = LANE_DEVICE; /* Only blocks still name it, as the one that allocated them. */
     lane->refs--;
 }
 
@@ -105,10 +110,12 @@ kintsu_status kintsu_capture_end(kintsu_pool id) {
     struct pool *pool;
     TRY(pool_lock(id, &dev, &pool));
     kintsu_status status = KINTSU_OK;
-    if (pool->capture_end)
+    if (pool->capture_end) {
         end_capture(dev, pool);
-    else
+        pending_poll_quietly(dev, REACH_DEVICES);
+    } else {
         status = fail(KINTSU_ERR_ARGUMENT, "pool %" PRIu64 " is not in a capture", id);
+    }
     device_unlock(dev);
     return status;
 }
@@ -119,9 +126,11 @@ kintsu_status pool_for_capture(struct device *dev, const struct stream_use *use,
     LIST_EACH(heap, heap, &dev->heaps, link) {
         struct pool *pool = heap->pool;
         if (!pool || !pool->capture_end) continue;
-        if (pool->capture != use->capture && is_origin(pool, pool->origin))
-            TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, pool->origin,
-                                            &pool->capture));
+        if (!pool->capture && is_origin(pool, pool->origin)) {
+            uint64_t capture;
+            TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, pool->origin, &capture));
+            if (capture != CAPTURE_UNNAMED) pool->capture = capture;
+        }
         if (pool->capture != use->capture) continue;
         *found = pool;
         break;
@@ -138,6 +147,17 @@ kintsu_status pool_capture_lane(struct device *dev, struct pool *pool, struct la
     TRY(streams_capture_lane(dev, stream_lane->handle, lane));
     (*lane)->refs++;
     table_insert(&pool->capture_lanes, key, *lane);
+    return KINTSU_OK;
+}
+
+kintsu_status pool_only_capture_uses(struct device *dev, struct pool *pool,
+                                     const struct span *block, bool *only) {
+    struct mark before = pool->before_capture;
+    *only = block->block.lane && block->block.lane->kind == LANE_CAPTURE;
+    if (*only || !before.lane || block_user_devices(dev, block) != bit(dev->index))
+        return KINTSU_OK;
+    TRY(lane_poll(dev, before.lane));
+    *only = mark_has_passed(before);
     return KINTSU_OK;
 }
 
@@ -168,6 +188,7 @@ kintsu_status kintsu_pool_release(kintsu_pool id) {
     struct pool *pool;
     TRY(pool_lock(id, &dev, &pool));
     kintsu_status status = release(dev, pool);
+    if (status == KINTSU_OK) pending_poll_quietly(dev, REACH_DEVICES);
     device_unlock(dev);
     return status;
 }

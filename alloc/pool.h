@@ -4,8 +4,6 @@
 
 #include "streams.h"
 
-#include <pthread.h>
-
 struct pool {
     struct heap heap;
     kintsu_pool id;
@@ -16,7 +14,9 @@ struct pool {
     struct lane *capture_end; /* Passes when it ends. NULL if there is none. */
     kintsu_stream origin;
     pthread_t origin_thread;
-    uint64_t capture;           /* Zero until the driver has shown it. */
+    uint64_t capture; /* Zero until the driver has shown it. */
+    struct mark
+        before_capture; /* All earlier work on the device. No lane if that proves nothing. */
     struct table capture_lanes; /* By the id of the stream. */
 
     /* Once released: replays may go on until all of these have passed. */
@@ -28,11 +28,15 @@ kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool)
 
 /* The pool that was announced for the capture that `use` is in, or NULL. */
 kintsu_status pool_for_capture(struct device *dev, const struct stream_use *use,
-                               struct pool **pool);
+                               struct pool **found);
 
 /* The lane that orders the stream's frees inside the pool's capture. */
 kintsu_status pool_capture_lane(struct device *dev, struct pool *pool, struct lane *stream_lane,
                                 struct lane **lane);
+
+/* Whether work outside the pool's capture is known to have finished with one of its blocks. */
+kintsu_status pool_only_capture_uses(struct device *dev, struct pool *pool,
+                                     const struct span *block, bool *only);
 
 /* Released, and its graphs may still be running. */
 bool pool_is_draining(const struct pool *pool);

@@ -20,6 +20,6 @@ uint64_t stitch_slack(struct device *dev, uint64_t size);
 /* Builds an idle view for `size` bytes, which is within the capacity just measured and fits no
  * single hole. */
 kintsu_status stitch_build(struct device *dev, uint64_t size, uint64_t alignment,
-                           struct view **view);
+                           struct view **out);
 
 #endif

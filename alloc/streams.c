@@ -35,9 +35,11 @@ static kintsu_status reap_if_due(struct device *dev) {
         dev->lanes_until_reap--;
         return KINTSU_OK;
     }
-    TRY(pending_poll(dev, dev->lane_count > MANY_LANES ? REACH_VANISHED : REACH_STREAMS));
+    TRY(pending_poll(dev, dev->lane_count > MANY_LANES ? REACH_KEPT : REACH_STREAMS));
+    size_t busy_count = 0;
     LIST_EACH(lane, lane, &dev->lanes, link) {
-        if (lane_is_busy(lane) || lane->waiters) continue;
+        busy_count += lane_is_busy(lane);
+        if (lane_is_busy(lane) || lane_is_busy(lane->owner) || lane->waiters) continue;
         lane_drop_events(dev, lane);
         LIST_EACH(shelf, shelf, &lane->shelves, lane_link) {
             shelf_destroy(dev, shelf);
@@ -47,6 +49,7 @@ static kintsu_status reap_if_due(struct device *dev) {
         if (lane->owner != lane) lane->owner->refs--;
         lane_destroy(dev, lane);
     }
+    dev->crowded = busy_count > MANY_LANES && !dev->info.has_device_events;
     dev->lanes_until_reap = REAP_INTERVAL + dev->lane_count / 4;
     return KINTSU_OK;
 }
@@ -78,12 +81,13 @@ static kintsu_status add_lane(struct device *dev, kintsu_stream stream, int devi
                               struct lane **lane) {
     if (device < 0) TRY(dev->driver->stream_device(dev->driver->ctx, stream, &device));
     TRY(open_other_device(dev, device));
+    if (key & STREAM_ID_IN_CAPTURE) pending_note_capture(dev, stream, !gate_is_shut(device));
     TRY(reap_if_due(dev));
     TRY(table_reserve(&dev->streams));
-    /* An id from inside a capture will not be seen after it, when the gate lets us fence the
-     * device. */
-    bool announced = (key & STREAM_ID_IN_CAPTURE) && gate_is_shut(device);
-    TRY(create_stream_lane(dev, announced ? LANE_DEVICE : LANE_PLAIN, device, stream, lane));
+    /* An id from inside a capture is not seen again, and nor will the handle be known to be good.
+     */
+    TRY(create_stream_lane(dev, key & STREAM_ID_IN_CAPTURE ? LANE_DEVICE : LANE_PLAIN, device,
+                           stream, lane));
     (*lane)->key = key;
     table_insert(&dev->streams, key, *lane);
     return KINTSU_OK;
@@ -98,20 +102,34 @@ static kintsu_status observe(struct device *dev, struct lane *lane, struct strea
     if (may_capture)
         TRY(dev->driver->stream_capture(dev->driver->ctx, lane->device, lane->handle,
                                         &use->capture));
-    lane->may_be_capturing = use->capture && !gate_is_shut(lane->device);
+    pending_note_capture(dev, lane->handle, use->capture && !gate_is_shut(lane->device));
     if (use->capture || lane->kind != LANE_PLAIN) return KINTSU_OK;
-    return lane_fence(dev, lane, false);
+    return lane_fence(dev, lane);
 }
 
-static kintsu_status resolve_default(struct device *dev, kintsu_stream stream, int device,
+/* The caller names the legacy stream, so an event on it is nothing behind the caller's back. */
+static kintsu_status observe_legacy(struct device *dev, struct stream_use *use) {
+    *use = (struct stream_use){.lane = dev->legacy};
+    if (!dev->legacy_wants_fence || !gates_enter(bit(dev->index))) return KINTSU_OK;
+    uint64_t capture;
+    kintsu_status status =
+        dev->driver->stream_capture(dev->driver->ctx, dev->index, STREAM_LEGACY, &capture);
+    if (status == KINTSU_OK && !capture) status = lane_fence(dev, dev->legacy);
+    gates_leave(bit(dev->index));
+    dev->legacy_wants_fence = false;
+    return status;
+}
+
+static kintsu_status resolve_default(struct device *dev, kintsu_stream stream,
                                      struct stream_use *use) {
     const struct driver *driver = dev->driver;
-    if (device == KINTSU_CURRENT_DEVICE) TRY(driver->current_device(driver->ctx, &device));
-    /* A thread without a context has queued nothing, and should not be given one on device 0. */
-    if (device < 0) device = dev->index;
+    int device;
+    TRY(driver->current_device(driver->ctx, &device));
+    /* To the runtime, no context means device 0. It must not be given one if it has no use for this
+     * memory. */
+    if (device < 0) device = dev->access_mask & bit(0) ? 0 : dev->index;
     if (stream != STREAM_PER_THREAD) {
-        *use = (struct stream_use){.lane = dev->legacy};
-        if (device == dev->index) return KINTSU_OK;
+        if (device == dev->index) return observe_legacy(dev, use);
         stream = STREAM_LEGACY;
     }
     uint64_t key;
@@ -132,9 +150,8 @@ static kintsu_status find_created(const struct device *dev, kintsu_stream stream
     return KINTSU_OK;
 }
 
-kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, int default_device,
-                              struct stream_use *use) {
-    if (stream_is_default(stream)) return resolve_default(dev, stream, default_device, use);
+kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, struct stream_use *use) {
+    if (stream_is_default(stream)) return resolve_default(dev, stream, use);
     uint64_t key = 0;
     struct lane *lane;
     TRY(find_created(dev, stream, &key, &lane));
@@ -148,7 +165,7 @@ struct lane *streams_find_other(struct device *dev, kintsu_stream stream) {
         int device;
         if (driver->current_device(driver->ctx, &device) != KINTSU_OK || device != dev->index)
             return NULL;
-        if (stream != STREAM_PER_THREAD) return dev->legacy;
+        if (stream != STREAM_PER_THREAD) return dev->legacy_wants_fence ? NULL : dev->legacy;
     }
     struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
     if (lane) {
@@ -156,13 +173,12 @@ struct lane *streams_find_other(struct device *dev, kintsu_stream stream) {
         return gate_is_shut(dev->index) ? NULL : lane;
     }
     uint64_t key;
-    if (driver->stream_id(driver->ctx, dev->index, stream, &key) != KINTSU_OK ||
+    if (dev->loose_capture.stream ||
+        driver->stream_id(driver->ctx, dev->index, stream, &key) != KINTSU_OK ||
         (key & STREAM_ID_IN_CAPTURE))
         return NULL;
     lane = table_get(&dev->streams, key);
-    bool ready =
-        lane && lane->device == dev->index && lane_epoch(lane, lane->open)->state != EPOCH_UNFENCED;
-    return ready ? lane : NULL;
+    return lane && lane->device == dev->index && !lane_wants_fence(lane) ? lane : NULL;
 }
 
 /* Gives no lane unless `dev` is the stream's device and has seen it before. */
@@ -192,7 +208,7 @@ kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,
         TRY(driver->stream_device(driver->ctx, stream, &device));
     }
     TRY(core_lock_device(device, dev));
-    status = streams_resolve(*dev, stream, (*dev)->index, use);
+    status = streams_resolve(*dev, stream, use);
     if (status != KINTSU_OK) device_unlock(*dev);
     return status;
 }
@@ -205,8 +221,23 @@ static void forget_handle(struct device *dev, struct table_entry *entry) {
     table_remove(&dev->attached, entry);
 }
 
+/* A reset gives the device a new legacy stream. */
+static kintsu_status context_of(const struct device *dev, uint64_t *context) {
+    return dev->driver->stream_id(dev->driver->ctx, dev->index, STREAM_LEGACY, context);
+}
+
+kintsu_status streams_check_attachment(struct device *dev, struct lane *lane) {
+    uint64_t context;
+    TRY(context_of(dev, &context));
+    if (context != lane->context)
+        forget_handle(dev, table_find(&dev->attached, (uintptr_t)lane->handle));
+    return KINTSU_OK;
+}
+
 static kintsu_status attach(struct device *dev, kintsu_stream stream) {
     uint64_t key;
+    uint64_t context;
+    TRY(context_of(dev, &context));
     TRY(table_reserve(&dev->attached));
     TRY(dev->driver->stream_id(dev->driver->ctx, dev->index, stream, &key));
     struct lane *lane = table_get(&dev->streams, key);
@@ -216,24 +247,16 @@ static kintsu_status attach(struct device *dev, kintsu_stream stream) {
     if (entry) forget_handle(dev, entry);
     if (!lane) TRY(add_lane(dev, stream, dev->index, key, &lane));
     lane->kind = LANE_ATTACHED;
-    lane->may_be_capturing = false;
+    lane->context = context;
     lane->refs++;
     table_insert(&dev->attached, (uintptr_t)stream, lane);
     return KINTSU_OK;
 }
 
-static kintsu_status detach(struct device *dev, kintsu_stream stream) {
-    struct table_entry *entry = table_find(&dev->attached, (uintptr_t)stream);
-    if (!entry) return KINTSU_OK;
-    uint64_t capture;
-    TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, stream, &capture));
-    if (!capture) TRY(lane_fence(dev, entry->value, false));
-    forget_handle(dev, entry);
-    return KINTSU_OK;
-}
-
-static kintsu_status on_own_device(kintsu_stream stream,
-                                   kintsu_status (*action)(struct device *, kintsu_stream)) {
+kintsu_status kintsu_stream_attach(kintsu_stream stream) {
+    if (stream == STREAM_PER_THREAD)
+        return fail(KINTSU_ERR_ARGUMENT, "the per-thread stream cannot be attached: its handle "
+                                         "means another stream on each thread");
     const struct driver *driver;
     TRY(core_driver(&driver));
     if (stream_is_default(stream)) return KINTSU_OK;
@@ -241,18 +264,31 @@ static kintsu_status on_own_device(kintsu_stream stream,
     struct device *dev;
     TRY(driver->stream_device(driver->ctx, stream, &device));
     TRY(core_lock_device(device, &dev));
-    kintsu_status status = action(dev, stream);
+    kintsu_status status = attach(dev, stream);
     device_unlock(dev);
     return status;
 }
 
-kintsu_status kintsu_stream_attach(kintsu_stream stream) {
-    if (stream == STREAM_PER_THREAD)
-        return fail(KINTSU_ERR_ARGUMENT, "the per-thread stream cannot be attached: its handle "
-                                         "means another stream on each thread");
-    return on_own_device(stream, attach);
+static kintsu_status detach(struct device *dev, kintsu_stream stream) {
+    struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
+    if (lane) TRY(streams_check_attachment(dev, lane));
+    if (!lane || lane->kind != LANE_ATTACHED) return KINTSU_OK;
+    uint64_t capture;
+    TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, stream, &capture));
+    if (!capture) TRY(lane_fence(dev, lane));
+    forget_handle(dev, table_find(&dev->attached, (uintptr_t)stream));
+    return KINTSU_OK;
 }
 
+/* Looks on every device rather than ask the driver about a handle that a reset may have killed. */
 kintsu_status kintsu_stream_detach(kintsu_stream stream) {
-    return on_own_device(stream, detach);
+    TRY(core_usable());
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        device_lock(dev);
+        kintsu_status status = detach(dev, stream);
+        device_unlock(dev);
+        TRY(status);
+    }
+    return KINTSU_OK;
 }

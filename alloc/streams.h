@@ -15,6 +15,12 @@ static inline bool stream_is_default(kintsu_stream stream) {
     return (uintptr_t)stream <= (uintptr_t)STREAM_PER_THREAD;
 }
 
+/* Whether `stream`, on this thread, is what `earlier` was on `thread`. */
+static inline bool stream_is_same(kintsu_stream earlier, pthread_t thread, kintsu_stream stream) {
+    return earlier == stream &&
+           (stream != STREAM_PER_THREAD || pthread_equal(thread, pthread_self()));
+}
+
 struct lane *streams_find_other(struct device *dev, kintsu_stream stream);
 
 /* The lane of a stream of this device that is in no capture and needs nothing else done, or NULL,
@@ -27,10 +33,12 @@ ALWAYS_INLINE struct lane *streams_find_quick(struct device *dev, kintsu_stream 
 
 kintsu_status streams_init(struct device *dev);
 
-/* The lane for a stream of any device, in the books of `dev`. A default stream is that of
- * `default_device`, which may be KINTSU_CURRENT_DEVICE. May delete lanes that have no reference. */
-kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, int default_device,
-                              struct stream_use *use);
+/* The lane for a stream of any device, in the books of `dev`. As in CUDA, a default stream is that
+ * of the current device. May delete lanes that have no reference. */
+kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, struct stream_use *use);
+
+/* Detaches the lane if a device reset has destroyed its stream. */
+kintsu_status streams_check_attachment(struct device *dev, struct lane *lane);
 
 /* Locks the stream's own device, and resolves the stream there. Takes no lock on failure. */
 kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,

@@ -1,8 +1,9 @@
 /* kintsu: a CUDA allocator that stitches free fragments back together.
  *
- * No set-up call is needed, and every function may be called from any thread. A call that fails
- * changes no live block, prints nothing, and leaves its reason in kintsu_last_error(). Callbacks
- * run on the calling thread with no lock held, so they may call kintsu.
+ * No set-up call is needed, and every function may be called from any thread, though like CUDA's
+ * own not from a stream callback. A call that fails changes no live block, prints nothing, and
+ * leaves its reason in kintsu_last_error(). Callbacks run on the calling thread with no lock held,
+ * so they may call kintsu.
  *
  * A struct that starts with `struct_size` only ever gains fields at its end. Set that field to
  * sizeof the struct: kintsu reads and writes no further. */
@@ -61,7 +62,10 @@ typedef uint64_t kintsu_pool;
 #define KINTSU_CURRENT_DEVICE (-1)
 
 /* Like cudaMalloc: memory on the current device, aligned to 512 bytes, that any stream may use at
- * once. A size of zero gives NULL. On failure *ptr is NULL. */
+ * once. A size of zero gives NULL. On failure *ptr is NULL.
+ *
+ * Any request may wait for the device: for up to wait_timeout_ms when much memory is pending on
+ * other streams, and for as long as it takes when that is the only way to succeed. */
 KINTSU_API kintsu_status kintsu_malloc(void **ptr, size_t size);
 
 /* Like cudaFree: waits for the device, and for the peers that can reach it. Between
@@ -75,7 +79,10 @@ KINTSU_API kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_str
 
 /* Like cudaFreeAsync: the allocation and every use of the block must be ordered before this point
  * of `stream`, except uses on streams named by kintsu_record_stream. Any block may be freed by
- * either free, and the stream may be destroyed right afterwards. */
+ * either free, and the stream may be destroyed right afterwards.
+ *
+ * On a capturing stream, a block from outside the capture's pool is reused once the capture has
+ * ended, so the graph must not use it. */
 KINTSU_API kintsu_status kintsu_free_async(void *ptr, kintsu_stream stream);
 
 /* Declares that `stream` uses the block too. Once freed, the block is not reused until that stream
@@ -100,7 +107,7 @@ typedef struct kintsu_request {
     kintsu_pool pool; /* Allocate in this pool, on its device, even outside a capture. */
     const void *site; /* The call site to report. NULL means the caller. */
     int32_t device;
-    int32_t unused;
+    int32_t unused; /* Zero. */
 } kintsu_request;
 
 /* The general form of kintsu_malloc and kintsu_malloc_async. */
@@ -235,7 +242,8 @@ typedef struct kintsu_oom {
 typedef bool (*kintsu_oom_callback)(const kintsu_oom *oom, void *user);
 KINTSU_API kintsu_status kintsu_set_oom_callback(kintsu_oom_callback callback, void *user);
 
-/* Lets kernels on `peer` reach all present and future memory of `device`. */
+/* Lets kernels on `peer` reach all present and future memory of `device`, which
+ * cudaDeviceEnablePeerAccess does not cover. */
 KINTSU_API kintsu_status kintsu_enable_peer_access(int device, int peer);
 
 /* ---- Generations ---- */
@@ -271,12 +279,18 @@ KINTSU_API kintsu_status kintsu_generation_keep(void *ptr);
 /* ---- CUDA graphs ---- */
 
 /* A private pool keeps its addresses mapped and reuses them only inside itself, because replays
- * write to them unseen. Graphs that share a pool must not run at the same time. */
+ * write to them unseen. A replay overwrites whatever was free in the pool when its capture ended,
+ * including blocks allocated there since. So graphs that share a pool must not run at the same
+ * time, and one graph's replay may overwrite a later graph's results. */
 KINTSU_API kintsu_status kintsu_pool_create(int device, kintsu_pool *pool);
 
-/* Call before cudaStreamBeginCapture on `stream`. Until kintsu_capture_end, which follows
- * cudaStreamEndCapture, requests on any stream in that capture come from the pool, and kintsu does
- * nothing on the device that could break a capture. A pool serves one capture at a time. Only its
+/* Call right before cudaStreamBeginCapture on `stream`, and kintsu_capture_end after
+ * cudaStreamEndCapture, while the stream still exists. In between, requests on the streams of the
+ * pool's device that are in that capture come from the pool, and kintsu does nothing on the device
+ * that could break a capture. One that is not announced like this can be broken by kintsu_free, by
+ * a trim, and by a request that waits.
+ *
+ * Beginning waits for any kintsu_free in progress. A pool serves one capture at a time. Only its
  * own thread can see into a per-thread stream, so that thread must make the first request. */
 KINTSU_API kintsu_status kintsu_capture_begin(kintsu_pool pool, kintsu_stream stream);
 KINTSU_API kintsu_status kintsu_capture_end(kintsu_pool pool);
@@ -306,8 +320,12 @@ static inline kintsu_stream kintsu_own_stream(kintsu_stream stream) {
     return stream ? stream : (kintsu_stream)0x2;
 }
 static inline kintsu_status kintsu_allocate_per_thread(void **ptr, const kintsu_request *request) {
-    if (!request || request->struct_size < sizeof *request) return kintsu_allocate(ptr, request);
-    kintsu_request own = *request;
+    if (!request || request->struct_size < 8) return kintsu_allocate(ptr, request);
+    kintsu_request own;
+    __builtin_memset(&own, 0, sizeof own);
+    __builtin_memcpy(&own, request,
+                     request->struct_size < sizeof own ? request->struct_size : sizeof own);
+    own.struct_size = sizeof own;
     own.stream = kintsu_own_stream(own.stream);
     return kintsu_allocate(ptr, &own);
 }
