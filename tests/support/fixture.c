@@ -1,0 +1,235 @@
+#include "fixture.h"
+
+#include "bits.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    REMEMBERED_BLOCKS = 1024
+};
+
+struct sim *sim;
+struct driver fixture_driver;
+
+/* A block's number tells the simulator its work from that of an earlier one at the same address. */
+static const char *recent_blocks[REMEMBERED_BLOCKS];
+static uint64_t block_count;
+
+static void start(const struct sim_config *config) {
+    sim = sim_create(config);
+    ck_assert_ptr_nonnull(sim);
+    sim_set_device(sim, 0);
+    fixture_driver = *sim_driver(sim);
+    OK(core_reset(&fixture_driver));
+}
+
+static void set_up(void) {
+    start(NULL);
+}
+
+static void tear_down(void) {
+    OK(kintsu_check());
+    OK(core_reset(NULL));
+    ck_assert_msg(!sim_violation(sim), "%s", sim_violation(sim));
+    struct sim_counts held = sim_counts(sim);
+    ck_assert_uint_eq(held.handles, 0);
+    ck_assert_uint_eq(held.mappings, 0);
+    ck_assert_uint_eq(held.reservations, 0);
+    ck_assert_uint_eq(held.events, 0);
+    ck_assert_uint_eq(host_live_count(), 0);
+    sim_destroy(sim);
+    ck_assert_int_eq(unsetenv("KINTSU_CONF"), 0);
+}
+
+TCase *fixture_case(const char *name) {
+    TCase *tests = tcase_create(name);
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    return tests;
+}
+
+void fixture_restart(struct sim_config config) {
+    tear_down();
+    start(&config);
+}
+
+void expect_status(kintsu_status found, kintsu_status status, const char *cause, const char *file,
+                   int line) {
+    const char *message = found == KINTSU_OK ? "" : kintsu_last_error();
+    if (found == status && strstr(message, cause)) return;
+    ck_abort_msg("%s:%d: expected %s \"%s\", but got %s \"%s\"", file, line,
+                 kintsu_status_name(status), cause, kintsu_status_name(found), message);
+}
+
+void expect_sheet(kintsu_sheet found, kintsu_sheet lines, const char *file, int line) {
+    lines.reserved =
+        lines.requested + lines.rounding + lines.pooled + lines.pending + lines.idle + lines.split;
+    ck_assert_msg(memcmp(&found, &lines, sizeof found) == 0,
+                  "%s:%d: the sheet is reserved %" PRIu64 " = requested %" PRIu64
+                  " + rounding %" PRIu64 " + pooled %" PRIu64 " + pending %" PRIu64
+                  " + idle %" PRIu64 " + split %" PRIu64,
+                  file, line, found.reserved, found.requested, found.rounding, found.pooled,
+                  found.pending, found.idle, found.split);
+}
+
+struct footprint {
+    uint64_t records, events, bytes;
+};
+
+static struct footprint peak_footprint(void (*step)(kintsu_stream), kintsu_stream stream,
+                                       int rounds) {
+    struct footprint peak = {0};
+    for (int i = 0; i < rounds; i++) {
+        step(stream);
+        struct sim_counts held = sim_counts(sim);
+        peak.records = max_u64(peak.records, host_live_count());
+        peak.events = max_u64(peak.events, held.events);
+        peak.bytes = max_u64(peak.bytes, held.handle_bytes);
+    }
+    return peak;
+}
+
+void expect_no_build_up(void (*step)(kintsu_stream), kintsu_stream stream, int rounds) {
+    struct footprint early = peak_footprint(step, stream, rounds);
+    struct footprint late = peak_footprint(step, stream, rounds);
+    ck_assert_uint_le(late.records, early.records + early.records / 4);
+    ck_assert_uint_le(late.events, early.events + early.events / 4);
+    ck_assert_uint_le(late.bytes, early.bytes + early.bytes / 4);
+}
+
+kintsu_stream new_stream(int kind) {
+    if (kind == LEGACY) return NULL;
+    if (kind == PER_THREAD) return STREAM_PER_THREAD;
+    kintsu_stream stream = sim_stream_create(sim, 0, false);
+    if (kind == ATTACHED) OK(kintsu_stream_attach(stream));
+    return stream;
+}
+
+static char *remember(void *block) {
+    recent_blocks[++block_count % REMEMBERED_BLOCKS] = block;
+    return block;
+}
+
+char *take(size_t size) {
+    void *block;
+    OK(kintsu_malloc(&block, size));
+    return remember(block);
+}
+
+char *take_on(kintsu_stream stream, size_t size) {
+    void *block;
+    OK(kintsu_malloc_async(&block, size, stream));
+    return remember(block);
+}
+
+char *take_as(kintsu_request request) {
+    void *block;
+    request.struct_size = sizeof request;
+    OK(kintsu_allocate(&block, &request));
+    return remember(block);
+}
+
+kintsu_status try_request(kintsu_request request) {
+    void *block = &block;
+    request.struct_size = sizeof request;
+    kintsu_status status = kintsu_allocate(&block, &request);
+    if (status != KINTSU_OK) ck_assert_ptr_null(block);
+    return status;
+}
+
+void use(kintsu_stream stream, const char *block) {
+    uint64_t owner = block_count;
+    while (recent_blocks[owner % REMEMBERED_BLOCKS] != block)
+        if (block_count - --owner == REMEMBERED_BLOCKS) ck_abort_msg("not a recent block");
+    sim_launch(sim, stream, block, lookup(block).size, owner);
+}
+
+char *take_busy(kintsu_stream stream, size_t size) {
+    char *block = take_on(stream, size);
+    use(stream, block);
+    return block;
+}
+
+char *leave_pending(kintsu_stream stream, size_t size) {
+    char *block = take_busy(stream, size);
+    OK(kintsu_free_async(block, stream));
+    return block;
+}
+
+void make_holes(char **blocks, int count, size_t size) {
+    for (int i = 0; i < count; i++)
+        blocks[i] = take(size);
+    for (int i = 0; i < count; i += 2)
+        OK(kintsu_free(blocks[i]));
+}
+
+kintsu_stats stats_of(int device) {
+    kintsu_stats found = {.struct_size = sizeof found};
+    OK(kintsu_get_stats(device, &found));
+    return found;
+}
+
+kintsu_stats stats(void) {
+    return stats_of(0);
+}
+
+kintsu_range lookup(const void *ptr) {
+    kintsu_range block = {.struct_size = sizeof block};
+    OK(kintsu_lookup(ptr, &block));
+    return block;
+}
+
+bool is_live(const void *ptr) {
+    kintsu_range block = {.struct_size = sizeof block};
+    return kintsu_lookup(ptr, &block) == KINTSU_OK;
+}
+
+bool is_mapped(const void *ptr) {
+    struct sim_place place;
+    return sim_translate(sim, ptr, &place);
+}
+
+struct sim_place place_of(const void *ptr) {
+    struct sim_place place = {0};
+    if (!sim_translate(sim, ptr, &place)) ck_abort_msg("%p is not mapped", ptr);
+    return place;
+}
+
+bool aliases(const void *a, const void *b) {
+    struct sim_place first = place_of(a);
+    struct sim_place second = place_of(b);
+    return first.handle == second.handle && first.offset == second.offset;
+}
+
+size_t trim_to(size_t keep_bytes) {
+    size_t released;
+    OK(kintsu_trim(0, keep_bytes, &released));
+    return released;
+}
+
+bool collect_range(const kintsu_range *range, void *ranges) {
+    struct ranges *list = ranges;
+    ck_assert_int_lt(list->count, COUNT_OF(list->items));
+    list->items[list->count++] = *range;
+    return list->count != list->stop_after;
+}
+
+struct errand {
+    void (*action)(void *);
+    void *argument;
+};
+
+static void *run_errand(void *data) {
+    const struct errand *errand = data;
+    errand->action(errand->argument);
+    return NULL;
+}
+
+void on_another_thread(void (*action)(void *), void *argument) {
+    pthread_t thread;
+    struct errand errand = {action, argument};
+    ck_assert_int_eq(pthread_create(&thread, NULL, run_errand, &errand), 0);
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+}

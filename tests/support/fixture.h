@@ -1,0 +1,107 @@
+/* The core on a fresh simulated driver, and short words for what tests do with it. The helpers fail
+ * the test if kintsu refuses. After each test, kintsu_check must pass, the simulator must have seen
+ * no violation, and a reset must leave nothing held. */
+#ifndef KINTSU_TESTS_FIXTURE_H
+#define KINTSU_TESTS_FIXTURE_H
+
+#include "harness.h"
+#include "internal.h"
+
+extern struct sim *sim;
+
+/* The copy of the simulator's table that the core calls. A test may replace entries. */
+extern struct driver fixture_driver;
+
+/* Its tests start on the default simulator, with device 0 current. */
+TCase *fixture_case(const char *name);
+
+/* Ends the present simulator, with the checks above, and starts on another. */
+void fixture_restart(struct sim_config config);
+#define RESTART(...) fixture_restart((struct sim_config){__VA_ARGS__})
+
+/* ---- Asserting ---- */
+
+/* Unlike Check's own assertions, this costs no system call when it holds. */
+void expect_status(kintsu_status found, kintsu_status status, const char *cause, const char *file,
+                   int line);
+
+#define OK(call) expect_status(call, KINTSU_OK, "", __FILE__, __LINE__)
+
+/* The call fails with `status`, and its message contains `cause`. */
+#define REFUSED(call, status, cause) expect_status(call, status, cause, __FILE__, __LINE__)
+
+/* Lines that are not named are zero, and `reserved` is the sum. */
+void expect_sheet(kintsu_sheet found, kintsu_sheet lines, const char *file, int line);
+#define SHEET_IS(found, ...) expect_sheet(found, (kintsu_sheet){__VA_ARGS__}, __FILE__, __LINE__)
+#define SHEET(...) SHEET_IS(stats().now, __VA_ARGS__)
+
+/* Runs `step` twice `rounds` times. Host records, events and reserved bytes may come and go, but
+ * must peak no more than a quarter higher in the second half. A leak doubles them. */
+void expect_no_build_up(void (*step)(kintsu_stream), kintsu_stream stream, int rounds);
+
+/* ---- Streams ---- */
+
+enum stream_kind {
+    PLAIN,
+    ATTACHED,
+    LEGACY,
+    PER_THREAD,
+    STREAM_KINDS
+};
+
+/* On device 0. Created streams are non-blocking. */
+kintsu_stream new_stream(int kind);
+
+/* ---- Blocks ---- */
+
+char *take(size_t size);
+char *take_on(kintsu_stream stream, size_t size);
+char *take_as(kintsu_request request);
+#define TAKE(...) take_as((kintsu_request){__VA_ARGS__})
+
+/* kintsu_allocate, for a request that should fail. Checks that it then gives NULL. */
+kintsu_status try_request(kintsu_request request);
+#define TRY_TAKE(...) try_request((kintsu_request){__VA_ARGS__})
+
+/* Queues work on the whole of a block that one of the above gave lately. */
+void use(kintsu_stream stream, const char *block);
+
+/* Allocates on the stream, and queues work on the block there. */
+char *take_busy(kintsu_stream stream, size_t size);
+
+/* The same, and frees it at once: the bytes are pending until the stream moves on. */
+char *leave_pending(kintsu_stream stream, size_t size);
+
+/* Allocates `count` blocks in a row, and frees those with an even index. */
+void make_holes(char **blocks, int count, size_t size);
+
+/* ---- Looking ---- */
+
+kintsu_stats stats_of(int device);
+kintsu_stats stats(void);
+kintsu_range lookup(const void *ptr);
+bool is_live(const void *ptr);
+bool is_mapped(const void *ptr);
+
+/* The address is mapped. */
+struct sim_place place_of(const void *ptr);
+
+/* Whether both addresses lead to the same physical byte. */
+bool aliases(const void *a, const void *b);
+
+/* Trims device 0, and gives the bytes released. */
+size_t trim_to(size_t keep_bytes);
+
+struct ranges {
+    kintsu_range items[16];
+    int count;
+    int stop_after; /* Zero never stops. */
+};
+
+/* A kintsu_visitor that appends to a struct ranges. */
+bool collect_range(const kintsu_range *range, void *ranges);
+
+/* Runs `action` on a new thread, which has no current device, and waits for it. */
+void on_another_thread(void (*action)(void *), void *argument);
+
+#endif

@@ -1,0 +1,143 @@
+/* The lock, and the gates that keep captures apart from what would break them. */
+#include "gate.h"
+#include "lock.h"
+#include "support/harness.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+enum {
+    THREADS = 4,
+    INCREMENTS = 50000
+};
+
+static struct lock lock;
+static volatile uint64_t guarded;
+
+static pthread_t spawn(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, body, argument), 0);
+    return thread;
+}
+
+static void join(pthread_t thread) {
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+}
+
+/* Yields inside the lock now and then, so that a lock that let two in would lose counts even on one
+ * core. */
+static void *increment(void *unused) {
+    for (int i = 0; i < INCREMENTS; i++) {
+        lock_acquire(&lock);
+        uint64_t seen = guarded;
+        if (i % 4096 == 0) sched_yield();
+        guarded = seen + 1;
+        lock_release(&lock);
+    }
+    return unused;
+}
+
+START_TEST(one_thread_holds_the_lock_at_a_time) {
+    pthread_t threads[THREADS];
+    guarded = 0;
+    for (int i = 0; i < THREADS; i++)
+        threads[i] = spawn(increment, NULL);
+    for (int i = 0; i < THREADS; i++)
+        join(threads[i]);
+    ck_assert_uint_eq(guarded, (uint64_t)THREADS * INCREMENTS);
+}
+END_TEST
+
+static void *pass_through(void *errno_after) {
+    errno = EDOM;
+    lock_acquire(&lock);
+    *(int *)errno_after = errno;
+    lock_release(&lock);
+    return NULL;
+}
+
+/* Takes the lock, and returns once another thread has stopped spinning for it. */
+static pthread_t make_sleeper(int *errno_after) {
+    lock_acquire(&lock);
+    pthread_t thread = spawn(pass_through, errno_after);
+    while (!atomic_load(&lock.has_sleepers))
+        sched_yield();
+    return thread;
+}
+
+START_TEST(a_sleeper_gets_the_lock_and_keeps_its_errno) {
+    int errno_after = 0;
+    pthread_t sleeper = make_sleeper(&errno_after);
+    usleep(5000);
+    ck_assert_int_eq(errno_after, 0);
+    lock_release(&lock);
+    join(sleeper);
+    ck_assert_int_eq(errno_after, EDOM);
+}
+END_TEST
+
+START_TEST(a_missed_wake_up_is_no_hang) {
+    int errno_after = 0;
+    pthread_t sleeper = make_sleeper(&errno_after);
+    usleep(5000);
+    atomic_store(&lock.held, 0);
+    join(sleeper);
+    ck_assert_int_eq(errno_after, EDOM);
+}
+END_TEST
+
+START_TEST(one_shut_gate_keeps_a_visitor_out_of_all_that_it_names) {
+    gate_shut(1);
+    ck_assert(!gates_enter(bit(0) | bit(1)));
+    ck_assert_uint_eq(atomic_load(&gates[0].visitors), 0);
+    ck_assert(gates_enter(bit(0) | bit(63)));
+    gates_leave(bit(0) | bit(63));
+    gate_open(1);
+}
+END_TEST
+
+START_TEST(a_gate_opens_when_its_last_capture_ends) {
+    gate_shut(0);
+    gate_shut(0);
+    gate_open(0);
+    ck_assert(gate_is_shut(0));
+    gate_open(0);
+    ck_assert(!gate_is_shut(0));
+}
+END_TEST
+
+static void *leave_once_shut(void *has_left) {
+    while (!gate_is_shut(0))
+        sched_yield();
+    usleep(5000);
+    *(bool *)has_left = true;
+    gates_leave(bit(0));
+    return NULL;
+}
+
+START_TEST(draining_waits_for_those_who_were_inside) {
+    bool has_left = false;
+    ck_assert(gates_enter(bit(0)));
+    pthread_t visitor = spawn(leave_once_shut, &has_left);
+    gate_shut(0);
+    gate_drain(0);
+    ck_assert(has_left);
+    gate_open(0);
+    join(visitor);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("lock");
+    TCase *tests = tcase_create("lock");
+    tcase_add_test(tests, one_thread_holds_the_lock_at_a_time);
+    tcase_add_test(tests, a_sleeper_gets_the_lock_and_keeps_its_errno);
+    tcase_add_test(tests, a_missed_wake_up_is_no_hang);
+    tcase_add_test(tests, one_shut_gate_keeps_a_visitor_out_of_all_that_it_names);
+    tcase_add_test(tests, a_gate_opens_when_its_last_capture_ends);
+    tcase_add_test(tests, draining_waits_for_those_who_were_inside);
+    suite_add_tcase(suite, tests);
+    return suite;
+}
