@@ -42,6 +42,7 @@ static struct audit {
     uint64_t tables_countdown, tables_failures;
     bool tables_persist;
     void (*after_wait)(void *user);
+    void (*before_poll)(void);
     uint64_t refusing; /* Devices. */
 } audit;
 
@@ -143,15 +144,25 @@ static kintsu_status on_set_access(void *ctx, int device, uint64_t addr, uint64_
 
 static kintsu_status on_event_wait(void *ctx, struct driver_event *event, uint64_t timeout_ns,
                                    bool *done) {
+    if (!timeout_ns && audit.before_poll) audit.before_poll();
     TRY(audit.inner->event_wait(ctx, event, timeout_ns, done));
     if (timeout_ns && audit.after_wait) audit.after_wait(NULL);
     return KINTSU_OK;
+}
+
+static kintsu_status on_stream_is_idle(void *ctx, int device, kintsu_stream stream, bool *idle) {
+    if (audit.before_poll) audit.before_poll();
+    return audit.inner->stream_is_idle(ctx, device, stream, idle);
 }
 
 static kintsu_status on_synchronize(void *ctx, int device) {
     TRY(audit.inner->synchronize(ctx, device));
     if (audit.after_wait) audit.after_wait(NULL);
     return KINTSU_OK;
+}
+
+void audit_before_poll(void (*hook)(void)) {
+    audit.before_poll = hook;
 }
 
 void audit_after_wait(void (*hook)(void *user)) {
@@ -168,6 +179,7 @@ struct sim *audit_open(const struct sim_config *config) {
     audit.driver.unmap = on_unmap;
     audit.driver.unreserve = on_unreserve;
     audit.driver.event_wait = on_event_wait;
+    audit.driver.stream_is_idle = on_stream_is_idle;
     audit.driver.synchronize = on_synchronize;
     audit.driver.set_access = on_set_access;
     REQUIRE(core_reset(&audit.driver) == KINTSU_OK, "core_reset: %s", kintsu_last_error());

@@ -57,6 +57,9 @@ struct holdings audit_holdings(int device);
 /* The counterpart of sim_on_wait: runs once a wait is over, before the allocator hears of that. */
 void audit_after_wait(void (*hook)(void *user));
 
+/* Runs before each poll of an event or a stream. The allocator may be holding its lock. */
+void audit_before_poll(void (*hook)(void));
+
 /* Like sim_fail_at, but map and set_access report that the device has no room for page tables. */
 uint64_t audit_fail_tables_at(uint64_t nth, bool persist);
 

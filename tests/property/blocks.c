@@ -15,7 +15,8 @@ static kintsu_status request_block(struct model_block *block, const struct wish 
     void *base = block; /* To see that a failure clears it. */
     kintsu_status status;
     bool async = wish->stream != NO_STREAM;
-    if (!wish->alignment && !wish->pool && !wish->managed && dice_percent(&model.dice, 80)) {
+    if (!wish->alignment && !wish->pool && !wish->managed && !wish->on_device &&
+        dice_percent(&model.dice, 80)) {
         if (!async) model_set_device(wish->device);
         CALL(status, async ? kintsu_malloc_async(&base, wish->size, block->allocated_on)
                            : kintsu_malloc(&base, wish->size));
@@ -29,7 +30,7 @@ static kintsu_status request_block(struct model_block *block, const struct wish 
                                   .site = block->site,
                                   .device = wish->device};
         if (async) request.flags |= KINTSU_REQUEST_ASYNC;
-        if (!async && !wish->pool) request.flags |= KINTSU_REQUEST_DEVICE;
+        if ((!async || wish->on_device) && !wish->pool) request.flags |= KINTSU_REQUEST_DEVICE;
         if (wish->managed) request.flags |= KINTSU_REQUEST_MANAGED;
         CALL(status, kintsu_allocate(&base, &request));
     }
@@ -77,7 +78,9 @@ static void admit(struct model_block *block, const struct wish *wish) {
     verify_block(block);
 
     const struct model_pool *pool = model_pool_find(block->pool);
-    if (wish->stream == NO_STREAM && !(pool && pool->has_captured))
+    /* A graph may be launched on any stream. Only its pool's own replays are the caller's to order.
+     */
+    if ((wish->stream == NO_STREAM || block->born_in_capture) && !(pool && pool->has_replayed))
         REQUIRE(!sim_in_use(model.sim, block->base, block->size, block->id),
                 "memory for any stream has unfinished work in it");
 }
@@ -93,9 +96,12 @@ static bool resolve(struct wish *wish) {
     if (wish->pool) wish->device = wish->pool->device;
     if (wish->stream == NO_STREAM) return true;
     int device = model.streams[wish->stream].device;
-    if (wish->pool && (device != wish->device || capture_of(wish->stream))) return false;
+    if (!wish->pool && !wish->on_device) wish->device = device;
+    if ((wish->pool || wish->device != device) && capture_of(wish->stream)) return false;
+    if (!(model.devices[wish->device].access & BIT(device))) return false;
+    reached[REACHED_DEFAULT_STREAM_OF_PEER] +=
+        wish->device != device && model.streams[wish->stream].kind == SLOT_LEGACY;
     if (!(model_streams_usable() & BIT(wish->stream))) return false;
-    wish->device = device;
     struct model_pool *capture = capture_of(wish->stream);
     if (capture && !model.guest) capture->main_thread_only = false;
     return !capture || !capture->main_thread_only;
@@ -169,16 +175,14 @@ static bool is_ready(const struct model_block *block, int slot) {
     return block->home == NO_STREAM || block->ready & BIT(slot);
 }
 
-/* Whether the stream is, or can be, ordered after the allocation. No order crosses the edge of a
- * capture. */
+/* Whether the stream is, or can be, ordered after the allocation. A stream in a capture can wait
+ * only for another in the same. */
 static bool can_follow(const struct model_block *block, int slot) {
     uint64_t usable = model_streams_usable();
     if (block->leaving || slot == NO_STREAM || !(usable & BIT(slot))) return false;
     if (!(model.devices[block->device].access & BIT(model.streams[slot].device))) return false;
     if (is_ready(block, slot)) return true;
-    const struct model_pool *home_capture = capture_of(block->home);
-    return usable & BIT(block->home) && home_capture == capture_of(slot) &&
-           (!home_capture || block->born_in_capture);
+    return usable & BIT(block->home) && capture_of(block->home) == capture_of(slot);
 }
 
 static void follow(struct model_block *block, int slot) {
@@ -258,8 +262,7 @@ void model_block_settle(struct model_block *block, int slot) {
     }
     for (int user = 0; user < MODEL_STREAMS; user++) {
         if (user == slot || !(undeclared_users(block) & BIT(user))) continue;
-        bool orderable = slot != NO_STREAM && capture_of(user) == capture_of(slot) &&
-                         !(capture_of(user) && block->users & BIT(user));
+        bool orderable = slot != NO_STREAM && capture_of(user) == capture_of(slot);
         if (orderable && dice_percent(&model.dice, 60))
             model_stream_wait(slot, user);
         else
@@ -292,6 +295,9 @@ void model_block_free(struct model_block *block, int slot) {
         model_block_settle(block, slot);
     trail_note("free b%" PRIu64 " on s%d", block->id, slot);
     reached[REACHED_FREED_IN_CAPTURE] += !block->pool && capture_of(slot);
+    if (capture_of(slot) && capture_of(slot)->origin != slot && block->users & ~block->recorded)
+        reached[block->pool ? REACHED_BUSY_POOL_BLOCK_FREED_IN_FORK
+                            : REACHED_BUSY_BLOCK_FREED_IN_FORK]++;
     model_block_leave(block);
     if (slot == NO_STREAM) {
         MUST(kintsu_free(block->base));

@@ -29,8 +29,8 @@ BUGS = [
     Bug(
         "let a free hide behind an old fence when the ring is full",
         "lane.c",
-        "(void)lane_seal(lane); set_open_state(dev, lane, EPOCH_UNFENCED);",
-        "if (lane_seal(lane)) set_open_state(dev, lane, EPOCH_UNFENCED);",
+        "(void)lane_seal(dev, lane); set_open_state(",
+        "if (lane_seal(dev, lane)) set_open_state(",
         "model/mixed",
     ),
     Bug(
@@ -43,7 +43,7 @@ BUGS = [
     Bug(
         "pass frees that came during a synchronize",
         "pending.c",
-        "lane_pass(dev, lane, sealed);",
+        "lane_pass(dev, lane, epoch);",
         "lane_pass(dev, lane, lane->open);",
         "model/interrupted",
     ),
@@ -92,8 +92,8 @@ BUGS = [
     Bug(
         "free as safe during a capture",
         "free.c",
-        "free_unordered(dev, entry->value, may_wait)",
-        "free_unordered(dev, entry->value, true)",
+        "free_unordered(dev, block, may_wait)",
+        "free_unordered(dev, block, true)",
         "model/graphs",
     ),
     Bug(
@@ -143,7 +143,7 @@ BUGS = [
         "pool.c",
         "lane = dev->device_lanes[lowest_bit(mask)];",
         "lane = dev->device_lanes[lowest_bit(dev->access_mask)];",
-        "model/graphs",
+        "model/peers",
     ),
     Bug(
         "trim a pool that is not released",
@@ -160,10 +160,10 @@ BUGS = [
         "model/graphs",
     ),
     Bug(
-        "record an event on a capturing stream",
+        "ignore that the freeing stream is in a capture",
         "free.c",
-        "lane->kind == LANE_PLAIN && !use.capture",
-        "lane->kind == LANE_PLAIN",
+        "if (use.capture) TRY(route_captured_free(",
+        "if (false) TRY(route_captured_free(",
         "model/graphs",
     ),
     Bug(
@@ -275,15 +275,15 @@ BUGS = [
     Bug(
         "ignore a failed event record",
         "free.c",
-        "TRY(lane_fence_free(dev, lane, block->size, &epoch));",
-        "epoch = lane_fence_free(dev, lane, block->size, &epoch) ? 0 : epoch;",
+        "TRY(lane_fence_free(dev, lane, block->size));",
+        "(void)lane_fence_free(dev, lane, block->size);",
         "faults/streams_and_records",
     ),
     Bug(
         "free after a failed synchronize",
-        "free.c",
-        "gates_leave(devices); TRY(status);",
-        "gates_leave(devices);",
+        "pending.c",
+        "device_lock(dev); TRY(status);",
+        "device_lock(dev);",
         "faults/first_use_and_growth",
     ),
     Bug(
@@ -292,5 +292,68 @@ BUGS = [
         "dev->limit = old_limit;",
         "{}",
         "faults/limits_and_running_out",
+    ),
+    Bug(
+        "reuse a view whose two ends share a page for a longer block",
+        "stitch.c",
+        "view->range_count > 1 && page->addr == view->ranges[0].home",
+        "false",
+        "faults/view_that_ends_where_it_starts",
+    ),
+    Bug(
+        "synchronize where the wait must time out",
+        "wait.c",
+        "reach == REACH_VANISHED || dev->info",
+        "dev->info",
+        "model/run_ahead",
+    ),
+    Bug(
+        "never wait for a released pool's pages on the own stream",
+        "wait.c",
+        "shelf->lane == lane && (shelf->heap == heap || (!shelf->heap->pool && !heap->pool))",
+        "shelf->lane == lane",
+        "model/graphs",
+    ),
+    Bug(
+        "blame the device when the host has no memory",
+        "place.c",
+        "search->view_failure = status;",
+        "{}",
+        "model/faults",
+    ),
+    Bug(
+        "poll between planning and growing",
+        "place.c",
+        "uint64_t from_pools = released;",
+        "uint64_t from_pools = released; TRY(pending_poll(dev, REACH_STREAMS));",
+        "model/mixed",
+    ),
+    Bug(
+        "forget a block's work from before the capture",
+        "free.c",
+        ": route_behind_devices(dev, block, lane);",
+        ": KINTSU_OK;",
+        "model/graphs",
+    ),
+    Bug(
+        "forget a pool block's work from before the capture",
+        "pool.c",
+        "*only = mark_has_passed(before);",
+        "*only = true;",
+        "model/graphs",
+    ),
+    Bug(
+        "take stream 0 for that of the block's device",
+        "streams.c",
+        "if (device == dev->index) return observe_legacy(",
+        "if (true) return observe_legacy(",
+        "model/peers",
+    ),
+    Bug(
+        "lose the epoch of a free among very many blocks",
+        "device.c",
+        "dev->late_put.epoch);",
+        "0);",
+        "concurrent/threads",
     ),
 ]

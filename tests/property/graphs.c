@@ -140,11 +140,15 @@ void model_capture_unannounced(struct model_block *block, int slot) {
     model_block_settle(block, slot);
     trail_note("in an unannounced capture on s%d, allocate, and free b%" PRIu64, slot, block->id);
     sim_capture_begin(model.sim, stream->handle);
+    /* No faults or other threads here: calls on other streams cannot see this capture, and kintsu
+     * does not promise that they leave it whole. */
+    model.depth++;
     void *ptr = NULL;
     EXPECT(KINTSU_ERR_CAPTURE, kintsu_malloc_async(&ptr, block->size, stream->handle));
     model_block_leave(block);
     MUST(kintsu_free_async(block->base, stream->handle));
     model_block_forget(block);
+    model.depth--;
     struct sim_graph *graph = sim_capture_end(model.sim, stream->handle);
     REQUIRE(graph, "the capture was broken");
     sim_graph_destroy(graph);
@@ -166,5 +170,6 @@ void model_graph_replay(int graph, int slot) {
     sim_graph_launch(model.sim, replayed->simulated, stream);
     sim_stream_wait(model.sim, replayed->pool->order, stream);
     REQUIRE(!sim_violation(model.sim), "%s", sim_violation(model.sim));
+    replayed->pool->has_replayed = true;
     reached[REACHED_REPLAYED]++;
 }

@@ -23,6 +23,10 @@
     X(UNANNOUNCED_CAPTURE)                                                                         \
     X(POOL_SHARED)                                                                                 \
     X(FREED_IN_CAPTURE)                                                                            \
+    X(BUSY_BLOCK_FREED_IN_FORK)                                                                    \
+    X(BUSY_POOL_BLOCK_FREED_IN_FORK)                                                               \
+    X(DEFAULT_STREAM_OF_PEER)                                                                      \
+    X(FINISHED_MID_CALL)                                                                           \
     X(REPLAYED)                                                                                    \
     X(RELEASED_WHILE_REPLAYING)                                                                    \
     X(LENT_ADDRESS_REFUSED)                                                                        \

@@ -77,7 +77,7 @@ struct model_pool {
     kintsu_pool id; /* Zero in an unused slot. */
     int device;
     kintsu_stream order; /* Keeps replays apart from each other and from other work in the pool. */
-    bool has_captured;
+    bool has_captured, has_replayed;
     bool main_thread_only; /* The capture began on its per-thread stream, and has had no request. */
     int origin, graph;     /* Of the open capture; `origin` is NO_STREAM if there is none. */
 };
@@ -217,7 +217,8 @@ void model_stream_wait(int waiter, int other);
 struct wish {
     size_t size, alignment;
     int stream; /* NO_STREAM for memory that any stream may use. */
-    int device; /* If there is neither a stream nor a pool. */
+    int device; /* If there is no pool, and either no stream or `on_device`. */
+    bool on_device;
     struct model_pool *pool;
     bool managed;
 };

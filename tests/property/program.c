@@ -4,12 +4,16 @@
 
 #include <string.h>
 
+enum {
+    VISITS_PER_STEP = 3
+};
+
 /* What varies from run to run, besides the setup. */
 static struct habits {
     uint64_t largest;      /* Request. */
     uint64_t target_bytes; /* Live on a device. */
     int stream_count;      /* The most that it creates. */
-    int sync_percent, aligned_percent, roaming_percent;
+    int sync_percent, aligned_percent, roaming_percent, mid_call_percent;
     size_t recent_sizes[6];
     int visits_left; /* In the waits of this step. */
 } habits;
@@ -89,7 +93,8 @@ static struct wish any_wish(void) {
     struct wish wish = {.size = *recent, .stream = NO_STREAM, .device = any_device()};
     if (!percent(habits.sync_percent)) {
         wish.stream = any_stream();
-        wish.device = model.streams[wish.stream].device;
+        wish.on_device = percent(15);
+        if (!wish.on_device) wish.device = model.streams[wish.stream].device;
     }
     if (percent(habits.aligned_percent))
         wish.alignment = (size_t)1 << (percent(5) ? any_index(31) : 9 + any_index(16));
@@ -123,6 +128,15 @@ static void step_demand(void) {
     if (!block) return;
     model_block_launch(block, wish.stream == NO_STREAM ? any_stream() : wish.stream);
     if (percent(80)) model_block_free(block, wish.stream);
+}
+
+/* Leaves a fresh free on every stream, whichever of them the allocator is waiting for. */
+static void step_every_stream(void) {
+    for (int slot = 0; slot < MODEL_STREAMS; slot++) {
+        if (!(model_streams_usable() & BIT(slot))) continue;
+        struct model_block *block = any_block();
+        if (block && model_block_launch(block, slot)) model_block_free(block, slot);
+    }
 }
 
 static void step_launch(void) {
@@ -217,6 +231,38 @@ static void step_generation(void) {
         model_generation_keep(block);
 }
 
+static void replay_some(int slot) {
+    for (int graph = 0; graph < MODEL_GRAPHS; graph++)
+        if (percent(60)) model_graph_replay(graph, slot);
+}
+
+/* Often with its graphs still running, and its pages wanted back at once. */
+static void release_pool(struct model_pool *pool) {
+    int device = pool->device;
+    if (percent(60)) replay_some(model_stream_find(SLOT_HEIR, device));
+    model_pool_release(pool);
+    if (percent(30)) model_device_trim(device, 0);
+}
+
+/* Often with work still queued on a block of the pool. */
+static void begin_capture(struct model_pool *pool, int slot) {
+    if (percent(40))
+        allocate_and_use((struct wish){.size = any_wish().size, .stream = slot, .pool = pool});
+    model_capture_begin(pool, slot);
+}
+
+/* Often the new stream at once replaces a block from before the capture. */
+static void join_capture(struct model_pool *pool, int slot) {
+    model_capture_join(pool, slot);
+    if (model.streams[slot].capture != pool) return;
+    EACH_BLOCK(block) {
+        if (block->home != pool->origin || percent(50)) continue;
+        struct wish wish = {.size = block->size, .stream = slot};
+        model_block_free(block, slot);
+        allocate_and_use(wish);
+    }
+}
+
 static void step_graph(void) {
     struct model_pool *pool = any_pool();
     int choice = any_index(20);
@@ -224,17 +270,16 @@ static void step_graph(void) {
     if (!pool->id) {
         if (choice < 6) model_pool_create(any_device());
     } else if (choice < 2) {
-        model_pool_release(pool);
+        release_pool(pool);
     } else if (choice < 7) {
-        if (!model_captures_open() || percent(15)) model_capture_begin(pool, slot);
+        if (!model_captures_open() || percent(15)) begin_capture(pool, slot);
     } else if (pool->origin != NO_STREAM) {
         if (choice < 13)
-            model_capture_join(pool, slot);
+            join_capture(pool, slot);
         else
             model_capture_end(pool);
     } else {
-        for (int graph = 0; graph < MODEL_GRAPHS; graph++)
-            if (percent(60)) model_graph_replay(graph, slot);
+        replay_some(slot);
     }
 }
 
@@ -263,8 +308,9 @@ static void note_availability(void) {
 
 static void guest_actions(void) {
     static void (*const ACTIONS[])(void) = {
-        step_allocate, step_allocate, step_allocate, step_free,   step_free,   step_free,
-        step_demand,   step_record,   step_trim,     step_stream, step_advance};
+        step_allocate, step_allocate,     step_allocate,    step_free, step_free,
+        step_free,     step_demand,       step_record,      step_trim, step_stream,
+        step_advance,  step_every_stream, step_every_stream};
     if (!model.depth && percent(50)) model_generation_enter(any_generation());
     for (int count = 1 + any_index(5); count; count--) {
         ACTIONS[any_index(COUNT_OF(ACTIONS))]();
@@ -282,6 +328,16 @@ static void on_wait(void *user) {
     habits.visits_left--;
     reached[REACHED_ACTED_DURING_WAIT]++;
     step_guest();
+}
+
+/* A real device goes on working while the allocator plans. */
+static void on_poll(void) {
+    if (!model.depth || !percent(habits.mid_call_percent)) return;
+    for (int slot = 0; slot < MODEL_STREAMS; slot++)
+        if (model.streams[slot].stalled) return;
+    trail_note("  all work finishes");
+    sim_finish_all(model.sim);
+    reached[REACHED_FINISHED_MID_CALL]++;
 }
 
 static bool on_oom(const kintsu_oom *oom, void *user) {
@@ -333,7 +389,7 @@ static const struct step {
     {step_stall, 8, IN(RUN_AHEAD), IN(INTERRUPTED)},
     {step_peer, 3, IN(PEERS), 0},
     {step_generation, 30, IN(GENERATIONS) | IN(INTERRUPTED), 0},
-    {step_graph, 40, IN(GRAPHS), IN(STITCHING)},
+    {step_graph, 40, IN(GRAPHS) | IN(PEERS), IN(STITCHING)},
     {step_unannounced_capture, 6, IN(GRAPHS), 0},
     {step_mistake, 6, 0, 0},
     {step_wander, 15, IN(PEERS), 0},
@@ -353,6 +409,7 @@ static void draw_habits(enum theme theme) {
     habits.sync_percent = percent(50) ? 0 : any_index(theme == THEME_RUN_AHEAD ? 3 : 40);
     habits.aligned_percent = percent(50) ? 0 : any_index(30);
     habits.roaming_percent = any_index(60);
+    habits.mid_call_percent = percent(60) ? 0 : any_index(25);
 }
 
 static int draw_weights(enum theme theme, int *weights) {
@@ -376,6 +433,7 @@ void program_run(enum theme theme, uint64_t seed, uint64_t steps) {
     int weights[COUNT_OF(STEPS)];
     int total = draw_weights(theme, weights);
     int verify_one_in = theme == THEME_LARGE_HEAP ? 64 : 2 << 2 * any_index(5);
+    audit_before_poll(on_poll);
     if (theme == THEME_INTERRUPTED) {
         sim_on_wait(model.sim, on_wait, NULL);
         audit_after_wait(on_wait);
@@ -388,9 +446,9 @@ void program_run(enum theme theme, uint64_t seed, uint64_t steps) {
         int choice = 0;
         for (int roll = any_index(total); roll >= weights[choice]; choice++)
             roll -= weights[choice];
-        habits.visits_left = 3;
+        habits.visits_left = VISITS_PER_STEP;
         STEPS[choice].take();
-        if (!any_index(verify_one_in)) verify_all();
+        if (!any_index(habits.visits_left < VISITS_PER_STEP ? 2 : verify_one_in)) verify_all();
     }
     model_close(percent(70));
 }

@@ -10,7 +10,8 @@
 
 enum {
     THREADS = 4,
-    SLOTS = 12,
+    FEW_SLOTS = 12,
+    CROWD_SLOTS = 3000, /* Together, enough for the fast path that hides cache misses. */
     STEPS_PER_THREAD = 1000,
     RUNS = 24
 };
@@ -26,11 +27,13 @@ struct worker {
     struct dice dice;
     int device;
     kintsu_stream stream, side;
-    struct owned blocks[SLOTS];
+    struct owned blocks[CROWD_SLOTS];
 };
 
 static struct setup setup;
+static int slot_count;
 static struct sim *sim;
+static pthread_barrier_t together;
 static atomic_uint_fast64_t last_id, refusals;
 
 /* Blocks on their way to another thread. `courier` is ordered after the work on all of them. */
@@ -46,7 +49,9 @@ static pthread_mutex_t mail_lock = PTHREAD_MUTEX_INITIALIZER;
 static void take(struct worker *worker, struct owned *block, kintsu_stream stream,
                  kintsu_stream user) {
     uint64_t largest = setup.sim.capacity_bytes / 10;
-    size_t size = setup_draw_size(&worker->dice, setup.sim.granularity, largest);
+    size_t size = slot_count == CROWD_SLOTS
+                      ? dice_between(&worker->dice, 1, 32 * KIB)
+                      : setup_draw_size(&worker->dice, setup.sim.granularity, largest);
     kintsu_status status = stream ? kintsu_malloc_async(&block->base, size, stream)
                                   : kintsu_malloc(&block->base, size);
     trail_note("allocate %zu on %p: %p", size, (void *)stream, block->base);
@@ -143,7 +148,7 @@ static void look_inside(struct worker *worker) {
 }
 
 static void step(struct worker *worker) {
-    struct owned *block = &worker->blocks[dice_index(&worker->dice, SLOTS)];
+    struct owned *block = &worker->blocks[dice_index(&worker->dice, slot_count)];
     int choice = dice_index(&worker->dice, 200);
     if (choice < 150)
         churn(worker, block);
@@ -172,9 +177,13 @@ static void *work(void *argument) {
     worker->stream = kind == 0 ? STREAM_LEGACY : STREAM_PER_THREAD;
     if (kind >= 2) worker->stream = sim_stream_create(sim, worker->device, false);
     if (kind == 3) SUCCEEDS(kintsu_stream_attach(worker->stream));
+    for (int i = 0; i < slot_count; i++)
+        take(worker, &worker->blocks[i], worker->stream, worker->stream);
+    pthread_barrier_wait(&together);
     for (int i = 0; i < STEPS_PER_THREAD; i++)
         step(worker);
-    for (int i = 0; i < SLOTS; i++)
+    pthread_barrier_wait(&together);
+    for (int i = 0; i < slot_count; i++)
         SUCCEEDS(kintsu_free_async(disown(&worker->blocks[i], worker->device), worker->stream));
     return NULL;
 }
@@ -191,8 +200,7 @@ static void require_all_returned(int device) {
 }
 
 static void run_threads(uint64_t seed) {
-    struct dice dice = {seed};
-    setup = setup_draw(&dice, THEME_MIXED);
+    struct dice dice = {~seed};
     setup_announce(&setup, seed);
     sim = audit_open(&setup.sim);
     SUCCEEDS(kintsu_configure(setup.options));
@@ -200,7 +208,8 @@ static void run_threads(uint64_t seed) {
         audit_set_limit(device, setup.limit);
         mailboxes[device].courier = sim_stream_create(sim, device, false);
     }
-    struct worker workers[THREADS];
+    static struct worker workers[THREADS];
+    pthread_barrier_init(&together, NULL, THREADS);
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++) {
         workers[i] =
@@ -209,6 +218,7 @@ static void run_threads(uint64_t seed) {
     }
     for (int i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
+    pthread_barrier_destroy(&together);
     SUCCEEDS(kintsu_check());
     for (int device = 0; device < setup.sim.device_count; device++)
         require_all_returned(device);
@@ -218,11 +228,24 @@ static void run_threads(uint64_t seed) {
 START_TEST(threads_share_no_byte_and_lose_none) {
     uint64_t only_seed = trail_setting("KINTSU_TEST_SEED", 0);
     uint64_t runs = RUNS * trail_setting("KINTSU_TEST_SCALE", 1);
-    for (uint64_t run = 1; run <= runs; run++)
-        run_threads(only_seed ? only_seed : run);
+    slot_count = FEW_SLOTS;
+    for (uint64_t run = 1; run <= runs; run++) {
+        uint64_t seed = only_seed ? only_seed : run;
+        setup = setup_draw(&(struct dice){seed}, THEME_MIXED);
+        run_threads(seed);
+    }
     reached[REACHED_OUT_OF_MEMORY] = refusals;
     if (!only_seed)
         milestones_require(NEEDS(VIEW_REUSED) | NEEDS(WAITED) | NEEDS(OUT_OF_MEMORY), 1);
+}
+END_TEST
+
+START_TEST(threads_with_very_many_blocks_share_no_byte) {
+    slot_count = CROWD_SLOTS;
+    setup =
+        (struct setup){.sim = {.device_count = 1, .capacity_bytes = GIB, .granularity = 2 * MIB}};
+    run_threads(trail_setting("KINTSU_TEST_SEED", 1));
+    ck_assert_uint_eq(refusals, 0);
 }
 END_TEST
 
@@ -230,6 +253,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("concurrent");
     TCase *tcase = tcase_create("threads");
     tcase_add_test(tcase, threads_share_no_byte_and_lose_none);
+    tcase_add_test(tcase, threads_with_very_many_blocks_share_no_byte);
     suite_add_tcase(suite, tcase);
     return suite;
 }

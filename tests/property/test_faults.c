@@ -62,6 +62,34 @@ static void stitching_reuse_and_eviction(void) {
     model_device_trim(0, 0);
 }
 
+/* A block is stitched from both sides of a neighbour, so that it ends in the page where it starts.
+ * With the neighbour gone, a longer block must not run on through that page into its own start. */
+static void view_that_ends_where_it_starts(void) {
+    struct model_block *before = working(2 * PAGE + 256 * KIB, NO_STREAM);
+    struct model_block *neighbour = working(1280 * KIB, NO_STREAM);
+    struct model_block *after = working(512 * KIB + 2 * PAGE, NO_STREAM);
+    working(PAGE, NO_STREAM);
+    struct model_block *elsewhere = working(2 * PAGE, NO_STREAM);
+    size_t size = before->size + after->size + elsewhere->size;
+    model_device_set_limit(0, 8 * PAGE);
+    model_block_free(before, NO_STREAM);
+    model_block_free(after, NO_STREAM);
+    model_block_free(elsewhere, NO_STREAM);
+
+    /* This asks for more than the whole free pages, so after a fault it may go another way. */
+    struct model_block *stitched =
+        model_block_allocate((struct wish){.size = size, .stream = NO_STREAM});
+    if (calls_faults_met()) return;
+    REQUIRE(stitched, "the ends of the holes were not used");
+    const struct footprint *footprint = &stitched->footprint;
+    REQUIRE_EQUAL(footprint->extents[footprint->count - 1].handle, footprint->extents[0].handle);
+    size += neighbour->size + 1;
+    model_device_set_limit(0, 0);
+    model_block_free(stitched, NO_STREAM);
+    model_block_free(neighbour, NO_STREAM);
+    working(size, NO_STREAM);
+}
+
 static void streams_and_records(void) {
     int streams[] = {attached_stream(0), plain_stream(0), model_stream_find(SLOT_LEGACY, 0),
                      model_stream_find(SLOT_PER_THREAD, 0)};
@@ -132,6 +160,7 @@ static void captures_and_pools(void) {
     struct model_block *ordinary[] = {working(PAGE, origin), working(PAGE, NO_STREAM),
                                       working(100, other)};
     model_block_free(working(2 * PAGE, NO_STREAM), NO_STREAM);
+    struct model_block *late = working(PAGE, other);
     struct model_pool *pool = model_pool_create(0);
     model_capture_begin(pool, origin);
     model_capture_join(pool, forked);
@@ -144,6 +173,7 @@ static void captures_and_pools(void) {
     model_block_free(ordinary[1], NO_STREAM);
     model_block_record(ordinary[2], forked);
     model_block_free(ordinary[2], other);
+    model_block_record(late, origin);
     struct model_block *output = working(PAGE, origin);
     model_capture_end(pool);
 
@@ -153,7 +183,7 @@ static void captures_and_pools(void) {
     model_graph_replay(0, other);
     model_graph_replay(1, other);
     model_pool_release(pool);
-    model_capture_unannounced(working(PAGE, origin), origin);
+    model_capture_unannounced(late, other);
     model_block_free(output, origin);
     working(model_device_available(0), origin);
 }
@@ -240,6 +270,7 @@ static const struct scenario {
     SCENARIO(first_use_and_growth, 1, 0),
     SCENARIO(scarce_addresses, 1, 0, 80 * PAGE),
     SCENARIO(stitching_reuse_and_eviction, 1, NEEDS(VIEW_REUSED) | NEEDS(VIEW_EVICTED)),
+    SCENARIO(view_that_ends_where_it_starts, 1, NEEDS(STITCHED)),
     SCENARIO(streams_and_records, 1, NEEDS(RECORDED_STREAM_DESTROYED) | NEEDS(WAITED)),
     SCENARIO(peers, 2, NEEDS(PEER_USED_STITCHED) | NEEDS(VIEW_REUSED)),
     SCENARIO(generations, 1, NEEDS(GENERATION_OUTLIVED_STREAM) | NEEDS(SURVIVORS)),

@@ -22,16 +22,19 @@ static const struct campaign {
                          NEEDS(LENT_ADDRESS_REFUSED) | NEEDS(RECORDED_STREAM_DESTROYED)},
     [THEME_STITCHING] = {"stitching", 120,
                          NEEDS(VIEW_REUSED) | NEEDS(VIEW_EVICTED) | NEEDS(OUT_OF_MEMORY) |
-                             NEEDS(LAST_PAGE_GIVEN) | NEEDS(WAITED)},
+                             NEEDS(LAST_PAGE_GIVEN) | NEEDS(FINISHED_MID_CALL) | NEEDS(WAITED)},
     [THEME_LARGE_HEAP] = {"large_heap", 12, NEEDS(MIXED_PAGE_SIZES) | NEEDS(OUT_OF_MEMORY)},
     [THEME_RUN_AHEAD] = {"run_ahead", 60, NEEDS(WAITED) | NEEDS(TIMED_OUT)},
     [THEME_GENERATIONS] = {"generations", 100,
                            NEEDS(SURVIVORS) | NEEDS(GENERATION_OUTLIVED_STREAM)},
     [THEME_GRAPHS] = {"graphs", 200,
                       NEEDS(CAPTURE_FORKED) | NEEDS(UNANNOUNCED_CAPTURE) | NEEDS(POOL_SHARED) |
-                          NEEDS(FREED_IN_CAPTURE) | NEEDS(REPLAYED) |
+                          NEEDS(FREED_IN_CAPTURE) | NEEDS(BUSY_BLOCK_FREED_IN_FORK) |
+                          NEEDS(BUSY_POOL_BLOCK_FREED_IN_FORK) | NEEDS(REPLAYED) |
                           NEEDS(RELEASED_WHILE_REPLAYING)},
-    [THEME_PEERS] = {"peers", 100, NEEDS(PEER_USED_STITCHED) | NEEDS(VIEW_REUSED)},
+    [THEME_PEERS] = {"peers", 100,
+                     NEEDS(PEER_USED_STITCHED) | NEEDS(DEFAULT_STREAM_OF_PEER) |
+                         NEEDS(VIEW_REUSED)},
     [THEME_INTERRUPTED] = {"interrupted", 60, NEEDS(ACTED_DURING_WAIT) | NEEDS(OUT_OF_MEMORY)},
     [THEME_FAULTS] = {"faults", 60, NEEDS(FAULT_REPORTED) | NEEDS(STITCHED)},
 };
