@@ -259,6 +259,22 @@ START_TEST(stream_zero_of_a_thread_without_a_context_is_device_zeros_if_that_is_
 }
 END_TEST
 
+START_TEST(a_graph_does_not_reuse_an_older_pool_block_that_a_peer_may_be_using) {
+    kintsu_stream remote;
+    kintsu_pool pool;
+    lend_to_a_peer(&remote);
+    OK(kintsu_pool_create(0, &pool));
+    char *block = TAKE(.size = 8 * MIB, .pool = pool);
+    use(remote, block);
+    kintsu_stream stream = new_stream(PLAIN);
+    OK(kintsu_capture_begin(pool, stream));
+    sim_capture_begin(sim, stream);
+    OK(kintsu_free_async(block, stream));
+    ck_assert_ptr_eq(take_on(stream, 8 * MIB), block + 8 * MIB);
+    sim_graph_destroy(sim_capture_end(sim, stream));
+}
+END_TEST
+
 START_TEST(free_does_not_synchronise_a_peer_that_is_capturing) {
     kintsu_stream remote;
     kintsu_pool pool;
@@ -296,6 +312,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, stream_zero_is_the_current_devices_even_in_a_request_that_names_another);
     tcase_add_test(tests,
                    stream_zero_of_a_thread_without_a_context_is_device_zeros_if_that_is_a_peer);
+    tcase_add_test(tests, a_graph_does_not_reuse_an_older_pool_block_that_a_peer_may_be_using);
     tcase_add_test(tests, free_does_not_synchronise_a_peer_that_is_capturing);
     suite_add_tcase(suite, tests);
     return suite;

@@ -100,6 +100,7 @@ static const struct {
     {"=1", "unknown option ''"},
     {"limit=1,5GiB", "unknown option '5gib'"},
     {"\033[2Jlimit=1", "unknown option '?[2jlimit'"},
+    {"limit=20\u00a0GiB", "bad value '20??gib' for option 'limit'"},
     {"limit=lots", "bad value 'lots' for option 'limit': expected a size such as 512MiB"},
     {"limit=-1", "bad value '-1' for option 'limit'"},
     {"limit=80%", "bad value '80%' for option 'limit'"},

@@ -92,6 +92,9 @@ START_TEST(a_captures_requests_come_from_its_pool_and_reuse_its_frees) {
     ck_assert_ptr_eq(take_busy(stream, 2 * MIB), scratch);
     ck_assert_uint_eq(lookup(scratch).pool, pool);
     ck_assert_ptr_eq(lookup(scratch).stream, stream);
+    ck_assert_ptr_eq(
+        TAKE(.size = 512, .pool = pool, .stream = stream, .flags = KINTSU_REQUEST_ASYNC),
+        scratch + 2 * MIB);
     end_capture(pool, stream);
     ck_assert_uint_eq(lookup(take_on(stream, 2 * MIB)).pool, 0);
 }
@@ -346,6 +349,38 @@ START_TEST(a_request_grows_rather_than_break_an_unannounced_capture_that_has_bee
 }
 END_TEST
 
+static uint64_t a_minute_later(void *ctx) {
+    return sim_driver(sim)->now_ns(ctx) + UINT64_C(60000000000);
+}
+
+START_TEST(an_unannounced_capture_whose_stream_is_never_seen_again_is_forgotten_in_time) {
+    kintsu_stream stream = new_stream(PLAIN);
+    char *block = take_on(stream, 8 * MIB);
+    sim_capture_begin(sim, stream);
+    OK(kintsu_free_async(block, stream));
+    end_unannounced(stream);
+    sim_stream_destroy(sim, stream);
+    ck_assert_ptr_ne(take(8 * MIB), block);
+    fixture_driver.now_ns = a_minute_later;
+    ck_assert_ptr_eq(take(8 * MIB), block);
+}
+END_TEST
+
+START_TEST(neither_an_attached_stream_nor_the_legacy_one_is_fenced_in_such_a_capture) {
+    kintsu_stream stream = sim_stream_create(sim, 0, true);
+    OK(kintsu_stream_attach(stream));
+    char *live = take(2 * MIB);
+    char *block = take_busy(stream, 2 * MIB);
+    leave_pending(NULL, 2 * MIB);
+    SHEET(.requested = 4 * MIB, .pending = 2 * MIB);
+    OK(kintsu_free_async(block, stream));
+    sim_capture_begin(sim, stream);
+    OK(kintsu_record_stream(live, NULL));
+    ck_assert_uint_eq(stats().event_records, 0);
+    end_unannounced(stream);
+}
+END_TEST
+
 static void free_in_an_unannounced_capture(kintsu_stream stream) {
     char *block = take_on(stream, 8 * MIB);
     sim_capture_begin(sim, stream);
@@ -570,6 +605,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, statistics_do_not_break_an_unannounced_capture);
     tcase_add_test(tests,
                    a_request_grows_rather_than_break_an_unannounced_capture_that_has_been_seen);
+    tcase_add_test(tests,
+                   an_unannounced_capture_whose_stream_is_never_seen_again_is_forgotten_in_time);
+    tcase_add_test(tests,
+                   neither_an_attached_stream_nor_the_legacy_one_is_fenced_in_such_a_capture);
     tcase_add_test(tests, frees_in_unannounced_captures_leave_nothing_to_build_up);
     tcase_add_test(tests, a_released_pool_is_pending_until_the_whole_device_is_past_its_replays);
     tcase_add_loop_test(tests, trim_waits_for_the_replays_of_a_released_pool, 0, 2);

@@ -202,6 +202,23 @@ START_TEST(a_view_is_evicted_only_after_its_last_use) {
 }
 END_TEST
 
+START_TEST(a_backlog_of_views_that_a_vanished_stream_used_last_is_evicted) {
+    OK(kintsu_configure("max_views=0,thrash_percent=0,wait_timeout_ms=0"));
+    make_holes(blocks, 400, 2 * MIB);
+    kintsu_stream stream = new_stream(PLAIN);
+    kintsu_generation generation;
+    OK(kintsu_generation_begin(&generation));
+    for (int i = 0; i < 100; i++)
+        take_busy(stream, 4 * MIB);
+    sim_stream_destroy(sim, stream);
+    OK(kintsu_generation_free(generation));
+    sim_finish_all(sim);
+    ck_assert_uint_eq(stats().cached_views, 100);
+    take(512);
+    ck_assert_uint_eq(stats().cached_views, 0);
+}
+END_TEST
+
 START_TEST(trim_unmaps_cached_views_with_their_pages) {
     make_two_holes();
     char *view = leave_pending(new_stream(PLAIN), 16 * MIB);
@@ -315,6 +332,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_view_whose_ends_share_a_page_never_makes_a_block_alias_itself);
     tcase_add_test(tests, the_256_views_that_were_used_last_are_kept);
     tcase_add_loop_test(tests, a_view_is_evicted_only_after_its_last_use, 0, STREAM_KINDS);
+    tcase_add_test(tests, a_backlog_of_views_that_a_vanished_stream_used_last_is_evicted);
     tcase_add_test(tests, trim_unmaps_cached_views_with_their_pages);
     tcase_add_test(tests, the_unused_tail_pages_of_a_live_view_can_be_trimmed);
     tcase_add_test(tests, idle_views_give_up_their_addresses_when_those_run_out);

@@ -1,5 +1,6 @@
 /* When freed memory may be used again, and by whom. Work ends only when a test says so, or when the
  * allocator waits for it. */
+#include "core.h"
 #include "support/fixture.h"
 
 static void never_wait_below_the_limit(void) {
@@ -257,15 +258,16 @@ START_TEST(an_old_driver_synchronises_for_a_vanished_stream_only_at_the_limit) {
 }
 END_TEST
 
-START_TEST(held_blocks_do_not_pile_up_while_memory_is_plentiful) {
+START_TEST(held_blocks_do_not_pile_up_even_if_nothing_asks_for_memory) {
     kintsu_stream reader = new_stream(PLAIN);
-    take(512);
-    for (int i = 0; i < 3000; i++) {
-        char *block = take_on(NULL, 512);
-        OK(kintsu_record_stream(block, reader));
-        OK(kintsu_free_async(block, NULL));
+    char *blocks[4000];
+    for (int i = 0; i < 4000; i++) {
+        blocks[i] = take_on(NULL, 512);
+        OK(kintsu_record_stream(blocks[i], reader));
     }
-    ck_assert_uint_lt(stats().now.pending, 2000 * 512);
+    for (int i = 0; i < 4000; i++)
+        OK(kintsu_free_async(blocks[i], NULL));
+    ck_assert_uint_le(core_device(0)->hold_count, 1024); /* Statistics would poll. */
 }
 END_TEST
 
@@ -589,7 +591,7 @@ Suite *test_suite(void) {
                    a_block_that_thousands_of_streams_have_used_keeps_few_records_and_waits_for_all);
     tcase_add_test(tests, a_recorded_stream_may_be_destroyed_before_the_free);
     tcase_add_test(tests, an_old_driver_synchronises_for_a_vanished_stream_only_at_the_limit);
-    tcase_add_test(tests, held_blocks_do_not_pile_up_while_memory_is_plentiful);
+    tcase_add_test(tests, held_blocks_do_not_pile_up_even_if_nothing_asks_for_memory);
     tcase_add_test(tests, a_request_grows_while_under_a_tenth_of_the_peak_is_pending);
     tcase_add_loop_test(tests, a_request_waits_once_over_a_tenth_of_the_peak_is_pending, 0,
                         STREAM_KINDS);
