@@ -1,0 +1,115 @@
+#include "wait.h"
+
+#include "gate.h"
+#include "pool.h"
+
+/* Waits are cut into slices so that one stuck stream does not hide the progress of others. */
+#define WAIT_SLICE_NS UINT64_C(1000000)
+
+/* Whether a request on `lane` for `heap` can use the shelf's pending pieces as they are. */
+static bool is_usable_by(const struct shelf *shelf, const struct lane *lane,
+                         const struct heap *heap) {
+    return shelf->lane == lane && (shelf->heap == heap || (!shelf->heap->pool && !heap->pool));
+}
+
+static uint64_t heap_bytes_to_gain(const struct heap *heap, const struct lane *lane,
+                                   const struct heap *wanted) {
+    if (heap->pool && pool_is_draining(heap->pool)) return pool_free_bytes(heap->pool);
+    uint64_t bytes = heap->held_bytes;
+    LIST_EACH(shelf, shelf, &heap->shelves, heap_link) {
+        const struct lane *other = shelf->lane;
+        if (other && !other->stalled && other->kind != LANE_KEPT && other->kind != LANE_CAPTURE &&
+            !is_usable_by(shelf, lane, wanted))
+            bytes += shelf_pending_bytes(shelf);
+    }
+    return bytes;
+}
+
+uint64_t wait_bytes_to_gain(const struct device *dev, const struct lane *lane,
+                            const struct heap *heap) {
+    uint64_t bytes = 0;
+    LIST_EACH(heap, each, &dev->heaps, link) {
+        if (!each->pool || each->pool->released || each == heap)
+            bytes += heap_bytes_to_gain(each, lane, heap);
+    }
+    return bytes;
+}
+
+static bool is_worth_waiting_for(struct lane *lane, const struct wait *wait) {
+    if (lane->kind == LANE_CAPTURE || lane_epoch(lane, lane->passed + 1)->began > wait->began_by)
+        return false;
+    if (wait->reach == REACH_DEVICES) return lane->kind == LANE_DEVICE;
+    if (wait->reach == REACH_VANISHED && (lane->stalled || lane->kind == LANE_KEPT)) return false;
+    if (lane->held_until > lane->passed) return true;
+    LIST_EACH(shelf, shelf, &lane->shelves, lane_link) {
+        const struct pool *pool = shelf->heap->pool;
+        if (pool && !pool->released && shelf->heap != wait->heap) continue;
+        if (!is_usable_by(shelf, wait->own, wait->heap) && shelf_pending_bytes(shelf)) return true;
+    }
+    return false;
+}
+
+/* Without device events, synchronising is the only way past a lane that has no good handle. */
+static kintsu_status may_synchronize(struct device *dev, const struct lane *lane, enum reach reach,
+                                     bool *may) {
+    *may = false;
+    if (reach == REACH_VANISHED || dev->info.has_device_events || lane->kind == LANE_ATTACHED ||
+        gate_is_shut(lane->device))
+        return KINTSU_OK;
+    return pending_may_disturb(dev, lane->device, reach, may);
+}
+
+/* Polls the lanes that matter, as far as the wait reaches. Chooses the one with the oldest epoch,
+ * counting one that was just waited for as young. */
+static kintsu_status choose_lane(struct device *dev, const struct wait *wait,
+                                 struct lane **chosen) {
+    uint64_t oldest = UINT64_MAX;
+    *chosen = NULL;
+    LIST_EACH(lane, lane, &dev->busy_lanes, busy) {
+        if (!is_worth_waiting_for(lane, wait)) continue;
+        TRY(pending_poll_lane(dev, lane, wait->reach));
+        uint64_t age = max_u64(lane_epoch(lane, lane->passed + 1)->began, lane->last_waited);
+        if (age >= oldest || !lane_is_busy(lane)) continue;
+        bool can_wait = lane_next_fence(lane) != NULL;
+        if (!can_wait) TRY(may_synchronize(dev, lane, wait->reach, &can_wait));
+        if (!can_wait) continue;
+        oldest = age;
+        *chosen = lane;
+    }
+    return KINTSU_OK;
+}
+
+static kintsu_status wait_for_lane(struct device *dev, struct lane *lane, enum reach reach) {
+    struct driver_event *fence = lane_next_fence(lane);
+    lane->last_waited = ++dev->ticks;
+    if (!fence) {
+        uint64_t mask = bit(lane->device);
+        return gates_enter(mask) ? pending_synchronize(dev, mask, reach) : KINTSU_OK;
+    }
+    /* The event may be recorded again meanwhile, so only the poll that follows is believed. */
+    bool done;
+    lane->waiters++;
+    device_unlock(dev);
+    kintsu_status status = dev->driver->event_wait(dev->driver->ctx, fence, WAIT_SLICE_NS, &done);
+    device_lock(dev);
+    lane->waiters--;
+    return status;
+}
+
+kintsu_status wait_briefly(struct device *dev, const struct wait *wait, bool *waited) {
+    uint64_t passes = dev->passes;
+    struct lane *lane;
+    TRY(choose_lane(dev, wait, &lane));
+    /* Polling may have been enough. */
+    *waited = lane || dev->passes != passes || dev->holds_may_end;
+    if (!*waited) return KINTSU_OK;
+    if (dev->passes == passes && !dev->holds_may_end) TRY(wait_for_lane(dev, lane, wait->reach));
+    return pending_poll(dev, REACH_STREAMS);
+}
+
+void wait_give_up(struct device *dev) {
+    LIST_EACH(lane, lane, &dev->busy_lanes, busy) {
+        lane->stalled = true;
+    }
+    dev->wait_timeouts++;
+}
