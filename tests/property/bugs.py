@@ -326,7 +326,7 @@ BUGS = [
         "place.c",
         "uint64_t from_pools = released;",
         "uint64_t from_pools = released; TRY(pending_poll(dev, REACH_STREAMS));",
-        "model/mixed",
+        "faults/growth_beside_a_held_block",
     ),
     Bug(
         "forget a block's work from before the capture",

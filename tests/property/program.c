@@ -383,7 +383,7 @@ static const struct step {
     {step_record, 30, IN(PEERS), 0},
     {step_advance, 60, 0, 0},
     {model_streams_finish, 4, 0, 0},
-    {step_demand, 10, IN(STITCHING) | IN(INTERRUPTED), IN(RUN_AHEAD)},
+    {step_demand, 10, IN(STITCHING) | IN(LARGE_HEAP) | IN(INTERRUPTED), IN(RUN_AHEAD)},
     {step_trim, 8, IN(INTERRUPTED), IN(RUN_AHEAD)},
     {step_capacity, 8, 0, IN(RUN_AHEAD)},
     {step_stall, 8, IN(RUN_AHEAD), IN(INTERRUPTED)},

@@ -28,7 +28,7 @@ struct setup setup_draw(struct dice *dice, enum theme theme) {
     struct setup setup = {0};
     draw_device(dice, theme, &setup.sim);
     uint64_t capacity = setup.sim.capacity_bytes;
-    if (theme != THEME_RUN_AHEAD && dice_percent(dice, 40))
+    if (theme != THEME_RUN_AHEAD && dice_percent(dice, theme == THEME_LARGE_HEAP ? 75 : 40))
         setup.limit = dice_between(dice, capacity / 2, capacity);
     add_option(&setup, "limit", setup.limit);
     if (dice_percent(dice, 60)) add_option(&setup, "max_views", dice_between(dice, 0, 6));

@@ -89,6 +89,8 @@ static void churn(struct worker *worker, struct owned *block) {
         sim_launch(sim, worker->side, block->base, block->size, block->id);
     }
     void *base = disown(block, worker->device);
+    /* In a crowd, work must pile up: a freed block is rarely the next to be wanted. */
+    if (slot_count == CROWD_SLOTS) sync = false;
     SUCCEEDS(sync ? kintsu_free(base) : kintsu_free_async(base, worker->stream));
 }
 

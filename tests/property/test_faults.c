@@ -1,5 +1,6 @@
 /* Fails each driver call and each host allocation of each call of a scenario in turn, once and from
- * then on. The model checks the failed call, repeats it, and runs the scenario to its end. */
+ * then on. The model checks the failed call, repeats it, and runs the scenario to its end. Each
+ * poll in turn is also made the moment when all work finishes. */
 #include "model.h"
 
 #include "support/harness.h"
@@ -107,6 +108,17 @@ static void streams_and_records(void) {
     model_stream_destroy(streams[1]);
     model_block_free(last, streams[2]);
     working(model_device_available(0), NO_STREAM);
+}
+
+/* A request plans to grow from the hole at the end, which a held block may join at any poll. */
+static void growth_beside_a_held_block(void) {
+    int streams[] = {plain_stream(0), attached_stream(0), plain_stream(0)};
+    working(MIB, streams[0]);
+    struct model_block *held = working(512 * KIB, streams[0]);
+    model_block_launch(held, streams[1]);
+    model_block_record(held, streams[1]);
+    model_block_free(held, streams[0]);
+    working(MIB, streams[2]);
 }
 
 static void peers(void) {
@@ -272,6 +284,7 @@ static const struct scenario {
     SCENARIO(stitching_reuse_and_eviction, 1, NEEDS(VIEW_REUSED) | NEEDS(VIEW_EVICTED)),
     SCENARIO(view_that_ends_where_it_starts, 1, NEEDS(STITCHED)),
     SCENARIO(streams_and_records, 1, NEEDS(RECORDED_STREAM_DESTROYED) | NEEDS(WAITED)),
+    SCENARIO(growth_beside_a_held_block, 1, 0),
     SCENARIO(peers, 2, NEEDS(PEER_USED_STITCHED) | NEEDS(VIEW_REUSED)),
     SCENARIO(generations, 1, NEEDS(GENERATION_OUTLIVED_STREAM) | NEEDS(SURVIVORS)),
     SCENARIO(captures_and_pools, 1, NEEDS(FREED_IN_CAPTURE) | NEEDS(REPLAYED) | NEEDS(POOL_SHARED)),
@@ -293,6 +306,15 @@ static struct fault fault_at_target(uint64_t call) {
     return target.fault;
 }
 
+/* All work finishes just before this poll, counting from 1. */
+static uint64_t finishing_poll, polls;
+
+static void on_poll(void) {
+    if (!model.depth || ++polls != finishing_poll) return;
+    trail_note("  all work finishes, at poll %" PRIu64, polls);
+    sim_finish_all(model.sim);
+}
+
 /* Whether the run met its fault. */
 static bool run(const struct scenario *scenario, bool old_driver) {
     struct setup setup = {.sim = {.device_count = scenario->device_count,
@@ -306,6 +328,8 @@ static bool run(const struct scenario *scenario, bool old_driver) {
                 target.fault.persist ? " and on" : "", target.first_call);
     calls_reset(fault_at_target);
     model_open(&setup, 1);
+    polls = 0;
+    audit_before_poll(on_poll);
     scenario->run();
     verify_all();
     model_close(true);
@@ -338,12 +362,23 @@ START_TEST(a_call_that_meets_a_fault_changes_nothing_and_works_next_time) {
 }
 END_TEST
 
+START_TEST(work_may_finish_between_any_two_polls) {
+    target = (struct target){0};
+    do {
+        finishing_poll++;
+        run(&SCENARIOS[_i / 2], _i % 2);
+    } while (polls > finishing_poll);
+    finishing_poll = 0;
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("faults");
     for (int i = 0; i < COUNT_OF(SCENARIOS); i++) {
         TCase *tcase = tcase_create(SCENARIOS[i].name);
         tcase_add_loop_test(tcase, a_call_that_meets_a_fault_changes_nothing_and_works_next_time,
                             2 * i, 2 * i + 2);
+        tcase_add_loop_test(tcase, work_may_finish_between_any_two_polls, 2 * i, 2 * i + 2);
         suite_add_tcase(suite, tcase);
     }
     return suite;
