@@ -64,8 +64,8 @@ BUGS = [
     Bug(
         "ignore record_stream",
         "free.c",
-        "status = block_add_user(dev, entry->value, use.lane);",
-        "{}",
+        "status = block_add_user(",
+        "if (false) status = block_add_user(",
         "model/mixed",
     ),
     Bug(
@@ -351,9 +351,9 @@ BUGS = [
     ),
     Bug(
         "lose the epoch of a free among very many blocks",
-        "device.c",
-        "dev->late_put.epoch);",
-        "0);",
-        "concurrent/threads",
+        "free.c",
+        "shelf, lane->open};",
+        "shelf, 0};",
+        "model/crowd",
     ),
 ]

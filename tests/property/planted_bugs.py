@@ -23,7 +23,7 @@ from bugs import BUGS, Bug
 ROOT = Path(__file__).resolve().parents[2]
 CC = shlex.split(os.environ.get("CC", "cc"))
 FLAGS = ["-std=c11", "-O1", "-w", "-D_GNU_SOURCE", "-Iinclude", "-Ialloc", "-Itests"]
-PROGRAMS = ["model", "faults", "concurrent"]
+PROGRAMS = ["model", "faults"]  # Those whose runs repeat exactly.
 TIMEOUT_SECONDS = 60
 
 

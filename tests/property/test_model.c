@@ -53,6 +53,22 @@ START_TEST(random_programs_agree_with_the_model) {
 }
 END_TEST
 
+/* More blocks than the model has room for, since the fast path changes when there are very many. */
+START_TEST(a_free_among_very_many_blocks_stays_pending) {
+    static void *blocks[12000];
+    trail_begin("very many blocks");
+    struct sim *sim = audit_open(NULL);
+    for (int i = 0; i < COUNT_OF(blocks); i++)
+        call_require(kintsu_malloc_async(&blocks[i], KIB, NULL), KINTSU_OK, "the request");
+    for (uint64_t i = 0; i < 100; i++) {
+        sim_launch(sim, NULL, blocks[i * 7], KIB, i + 1);
+        call_require(kintsu_free_async(blocks[i * 7], NULL), KINTSU_OK, "the free");
+        if (i % 3 == 0) REQUIRE_EQUAL(model_read_stats(0).now.pending, (i + 1) * KIB);
+    }
+    audit_close();
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("model");
     for (int theme = 0; theme < THEME_COUNT; theme++) {
@@ -60,5 +76,8 @@ Suite *test_suite(void) {
         tcase_add_loop_test(tcase, random_programs_agree_with_the_model, theme, theme + 1);
         suite_add_tcase(suite, tcase);
     }
+    TCase *crowd = tcase_create("crowd");
+    tcase_add_test(crowd, a_free_among_very_many_blocks_stays_pending);
+    suite_add_tcase(suite, crowd);
     return suite;
 }
