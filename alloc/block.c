@@ -17,6 +17,7 @@ struct notes *block_notes(struct device *dev, struct span *block) {
     *notes = (struct notes){.block = block, .device = dev->index, .mark_capacity = INLINE_MARKS};
     notes->marks = notes->inline_marks;
     block->block.notes = notes;
+    entry_set_flag(table_find(&dev->blocks, block->addr), false);
     return notes;
 }
 
@@ -128,7 +129,8 @@ static bool mark_users(struct device *dev, struct notes *notes, const struct lan
 void block_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch) {
     struct notes *notes = block->block.notes;
     struct mark freed = {lane, epoch};
-    block_end(dev, table_find(&dev->blocks, block->addr));
+    table_remove(&dev->blocks, table_find(&dev->blocks, block->addr));
+    block_uncount(dev, block);
     if (!lane || !notes || !mark_users(dev, notes, lane)) {
         put_block(dev, block, freed);
         return;

@@ -40,7 +40,8 @@ static inline struct view *block_view(const struct span *block) {
     return block->block.notes ? block->block.notes->view : NULL;
 }
 
-/* Makes a span live. The table of blocks has room. */
+/* Makes a span live. The table of blocks has room. Its entry is flagged while the block is in the
+ * small heap and has no notes, so that a free can know that without reading the span. */
 ALWAYS_INLINE void block_begin(struct device *dev, struct heap *heap, struct span *span,
                                uint64_t requested, struct lane *lane, const void *site) {
     span->tag = tag_make(SPAN_BLOCK, heap->safe->id, span->size - requested);
@@ -48,22 +49,23 @@ ALWAYS_INLINE void block_begin(struct device *dev, struct heap *heap, struct spa
     span->block.notes = NULL;
     span->block.site = site;
     if (lane) lane->refs++;
-    table_insert(&dev->blocks, span->addr, span);
+    entry_set_flag(table_insert(&dev->blocks, span->addr, span), heap->index == HEAP_SMALL);
     dev->allocations++;
     dev->requested += requested;
     dev->allocated += span->size;
-    if (UNLIKELY(dev->requested > dev->peak_requested)) dev->peak_requested = dev->requested;
-    if (UNLIKELY(dev->allocated > dev->peak_allocated)) dev->peak_allocated = dev->allocated;
+    if (UNLIKELY(dev->requested > dev->peak_requested || dev->allocated > dev->peak_allocated)) {
+        if (dev->backlog.uncounted.span) backlog_advance(dev);
+        dev->peak_requested = max_u64(dev->peak_requested, dev->requested);
+        dev->peak_allocated = max_u64(dev->peak_allocated, dev->allocated);
+    }
     if (UNLIKELY(dev->blocks.count > dev->peak_blocks)) dev->peak_blocks = dev->blocks.count;
 }
 
-/* Undoes block_begin. The caller disposes of the span. */
-ALWAYS_INLINE void block_end(struct device *dev, struct table_entry *entry) {
-    struct span *block = entry->value;
+/* Undoes block_begin, but for the table. */
+ALWAYS_INLINE void block_uncount(struct device *dev, const struct span *block) {
     if (block->block.lane) block->block.lane->refs--;
     dev->requested -= block_requested(block);
     dev->allocated -= block->size;
-    table_remove(&dev->blocks, entry);
 }
 
 /* The block's notes. Uses a spare record if it has none yet. */

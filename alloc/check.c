@@ -145,6 +145,9 @@ static kintsu_status check_blocks(const struct device *dev, const struct recount
     for (size_t cursor = 0; (block = table_next(&dev->blocks, &cursor));) {
         const struct view *view = block_view(block);
         EXPECT(span_kind(block) == SPAN_BLOCK && span_value(block) < BLOCK_UNIT, block->addr);
+        bool plain = !block->block.notes && block_heap(dev, block)->index == HEAP_SMALL;
+        const struct table_entry *entry = table_find(&dev->blocks, block->addr);
+        EXPECT(entry && entry_is_flagged(entry) == plain, block->addr);
         if (view) TRY(check_stitched(block, view));
         bytes[view != NULL] += block->size;
     }

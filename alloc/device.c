@@ -63,11 +63,6 @@ kintsu_status device_create(const struct driver *driver, int index, const struct
     return status;
 }
 
-void device_finish_late_put(struct device *dev) {
-    shelf_put(dev->late_put.shelf, dev->late_put.span, dev->late_put.epoch);
-    dev->late_put.span = NULL;
-}
-
 /* The devices whose work may touch this one's memory. */
 static uint64_t users_of(struct device *dev) {
     uint64_t mask = dev->access_mask;

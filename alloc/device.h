@@ -5,6 +5,7 @@
 #ifndef KINTSU_DEVICE_H
 #define KINTSU_DEVICE_H
 
+#include "backlog.h"
 #include "heap.h"
 #include "holes.h"
 #include "ledger.h"
@@ -15,15 +16,6 @@
 
 #include <pthread.h>
 
-/* A free that is complete but for making its span a hole. Among very many blocks that step is
- * mostly cache misses, so the fast path leaves it to the next free, which has its own to wait for.
- */
-struct late_put {
-    struct span *span; /* NULL if there is none. */
-    struct shelf *shelf;
-    uint64_t epoch;
-};
-
 /* A capture that nobody announced, seen on a caller's stream. */
 struct loose_capture {
     kintsu_stream stream; /* NULL if there is none. Only compared: it may be gone. */
@@ -31,10 +23,11 @@ struct loose_capture {
     uint64_t until_ns;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): see `lock`. */
 struct device {
     struct lock lock; /* Alone in its cache line, which waiting threads keep taking. */
     _Alignas(64) int index;
-    struct late_put late_put;
+    struct backlog backlog;
 
     /* Blocks. */
     struct table blocks; /* Address to span. */
@@ -85,12 +78,10 @@ kintsu_status device_create(const struct driver *driver, int index, const struct
                             struct device **out);
 kintsu_status device_destroy(struct device *dev);
 
-void device_finish_late_put(struct device *dev);
-
-/* Only the fast path takes the lock any other way, so nothing else ever sees a late put. */
+/* Only the fast path takes the lock any other way. */
 static inline void device_lock(struct device *dev) {
     lock_acquire(&dev->lock);
-    if (UNLIKELY(dev->late_put.span)) device_finish_late_put(dev);
+    if (UNLIKELY(dev->backlog.any)) backlog_finish(dev);
 }
 
 static inline void device_unlock(struct device *dev) {

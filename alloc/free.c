@@ -10,9 +10,6 @@
 /* Holds are otherwise looked at only when memory runs short. */
 #define HOLDS_BETWEEN_POLLS 1024
 
-/* About as many blocks as a processor's own caches hold. See struct late_put. */
-#define CACHED_BLOCKS 8192
-
 /* For a free that no live stream orders: the block waits for every device that may be using it. A
  * pool's block waits for the pool's capture too, since the graph does not order its uses either. */
 static kintsu_status route_behind_devices(struct device *dev, struct span *block,
@@ -79,7 +76,7 @@ static __attribute__((noinline)) kintsu_status free_async_slowly(void *ptr, kint
     struct device *dev;
     struct table_entry *entry;
     TRY(lookup_lock_block(ptr, &dev, &entry));
-    kintsu_status status = free_on_stream(dev, entry->value, stream);
+    kintsu_status status = free_on_stream(dev, entry_value(entry), stream);
     device_unlock(dev);
     return status;
 }
@@ -88,15 +85,14 @@ static __attribute__((noinline)) kintsu_status free_async_slowly(void *ptr, kint
  * is not that case. */
 ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, kintsu_stream stream,
                                 kintsu_status *status) {
-    struct span *block = entry->value;
-    if (UNLIKELY(dev->late_put.span)) {
-        __builtin_prefetch(block, 1);
-        device_finish_late_put(dev);
-    }
+    struct span *block = entry_value(entry);
     struct lane *lane = streams_find_quick(dev, stream);
-    uint32_t heap_index = span_shelf_id(block);
-    if (UNLIKELY(!lane || block->block.notes || heap_index >= MAIN_HEAPS)) return false;
+    if (UNLIKELY(!lane)) return false;
     lane = lane->owner;
+    bool late = UNLIKELY(dev->blocks.count > BACKLOG_MIN_BLOCKS) && entry_is_flagged(entry) &&
+                lane->kind != LANE_PLAIN;
+    uint32_t heap_index = late ? HEAP_SMALL : span_shelf_id(block);
+    if (UNLIKELY(!late && (block->block.notes || heap_index >= MAIN_HEAPS))) return false;
     struct shelf *shelf = lane->main_shelves[heap_index];
     if (UNLIKELY(!shelf)) return false;
     if (UNLIKELY(lane->kind == LANE_PLAIN)) {
@@ -105,12 +101,13 @@ ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, k
     } else {
         (void)lane_now(dev, lane);
     }
-    block_end(dev, entry);
-    if (UNLIKELY(dev->blocks.count > CACHED_BLOCKS) && heap_index == HEAP_SMALL) {
-        __builtin_prefetch(block->prev, 1);
-        __builtin_prefetch(block->next, 1);
-        dev->late_put = (struct late_put){block, shelf, lane->open};
+    table_remove(&dev->blocks, entry);
+    if (late) {
+        __builtin_prefetch(block, 1);
+        dev->backlog.uncounted = (struct late_free){block, shelf, lane->open};
+        dev->backlog.any = true;
     } else {
+        block_uncount(dev, block);
         shelf_put(shelf, block, lane->open);
     }
     return true;
@@ -121,6 +118,10 @@ kintsu_status kintsu_free_async(void *ptr, kintsu_stream stream) {
     if (LIKELY(dev)) {
         kintsu_status status = KINTSU_OK;
         lock_acquire(&dev->lock);
+        if (UNLIKELY(dev->backlog.any)) {
+            table_prefetch(&dev->blocks, (uintptr_t)ptr);
+            backlog_advance(dev);
+        }
         struct table_entry *entry = table_find(&dev->blocks, (uintptr_t)ptr);
         bool settled = LIKELY(entry) && free_quickly(dev, entry, stream, &status);
         device_unlock(dev);
@@ -146,7 +147,7 @@ kintsu_status kintsu_free(void *ptr) {
     struct device *dev;
     struct table_entry *entry;
     TRY(lookup_lock_block(ptr, &dev, &entry));
-    uint64_t devices = block_user_devices(dev, entry->value);
+    uint64_t devices = block_user_devices(dev, entry_value(entry));
     bool may_wait = gates_enter(devices);
     kintsu_status status = may_wait ? pending_synchronize(dev, devices, REACH_VANISHED) : KINTSU_OK;
     /* The lock was dropped, so a second free of the same pointer may have come first. */
@@ -165,7 +166,7 @@ kintsu_status kintsu_record_stream(void *ptr, kintsu_stream stream) {
     TRY(lookup_lock_block(ptr, &dev, &entry));
     struct stream_use use;
     kintsu_status status = streams_resolve(dev, stream, &use);
-    if (status == KINTSU_OK) status = block_add_user(dev, entry->value, use.lane);
+    if (status == KINTSU_OK) status = block_add_user(dev, entry_value(entry), use.lane);
     device_unlock(dev);
     return status;
 }

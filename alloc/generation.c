@@ -94,7 +94,7 @@ kintsu_status kintsu_generation_keep(void *ptr) {
     struct device *dev;
     struct table_entry *entry;
     TRY(lookup_lock_block(ptr, &dev, &entry));
-    struct notes *notes = ((struct span *)entry->value)->block.notes;
+    struct notes *notes = ((struct span *)entry_value(entry))->block.notes;
     kintsu_status status = KINTSU_OK;
     generations_lock();
     if (notes && notes->generation)

@@ -30,7 +30,10 @@ static bool explain_on(const struct device *dev, const void *ptr) {
     if (block)
         error_set("%p is %" PRIu64 " bytes into the block of %s at %p, not its start", ptr,
                   addr - block->addr, units(block_requested(block)).text, as_pointer(block->addr));
-    else if (span && (span_kind(span) == SPAN_LENT || span_kind(span) == SPAN_BLOCK))
+    else if (span && span_kind(span) == SPAN_BLOCK)
+        error_set("%p is just past the end of the block of %s at %p", ptr,
+                  units(block_requested(span)).text, as_pointer(span->addr));
+    else if (span && span_kind(span) == SPAN_LENT)
         error_set("%p is not a live block: if it was one, it has been freed already, and its "
                   "memory now serves another",
                   ptr);

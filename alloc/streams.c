@@ -214,7 +214,7 @@ kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,
 }
 
 static void forget_handle(struct device *dev, struct table_entry *entry) {
-    struct lane *lane = entry->value;
+    struct lane *lane = entry_value(entry);
     lane->kind = LANE_PLAIN;
     lane->refs--;
     dev->recent = NULL;

@@ -19,7 +19,8 @@ kintsu_status table_grow(struct table *table) {
     };
     if (!larger.slots) return KINTSU_ERR_HOST_MEMORY;
     for (size_t i = 0; i < old_slots; i++)
-        if (table->slots[i].key) table_insert(&larger, table->slots[i].key, table->slots[i].value);
+        if (table->slots[i].key)
+            *table_insert(&larger, table->slots[i].key, NULL) = table->slots[i];
     host_free(table->slots);
     *table = larger;
     return KINTSU_OK;
@@ -33,7 +34,7 @@ void table_destroy(struct table *table) {
 void *table_next(const struct table *table, size_t *cursor) {
     while (table->slots && *cursor <= table->mask) {
         const struct table_entry *entry = &table->slots[(*cursor)++];
-        if (entry->key) return entry->value;
+        if (entry->key) return entry_value(entry);
     }
     return NULL;
 }

@@ -1,5 +1,5 @@
-/* A hash table from nonzero 64-bit keys to pointers, with linear probing. All zeros is an empty
- * table. */
+/* A hash table from nonzero 64-bit keys to even addresses, with linear probing. All zeros is an
+ * empty table. */
 #ifndef KINTSU_TABLE_H
 #define KINTSU_TABLE_H
 
@@ -8,9 +8,21 @@
 #include <kintsu/kintsu.h>
 
 struct table_entry {
-    uint64_t key; /* Zero in an unused slot. */
-    void *value;
+    uint64_t key;   /* Zero in an unused slot. */
+    uintptr_t word; /* The value, and in its lowest bit a flag for the table's owner. */
 };
+
+static inline void *entry_value(const struct table_entry *entry) {
+    return as_pointer(entry->word & ~(uintptr_t)1);
+}
+
+static inline bool entry_is_flagged(const struct table_entry *entry) {
+    return entry->word & 1;
+}
+
+static inline void entry_set_flag(struct table_entry *entry, bool flag) {
+    entry->word = (entry->word & ~(uintptr_t)1) | flag;
+}
 
 struct table {
     struct table_entry *slots;
@@ -36,6 +48,11 @@ static inline size_t table_home(const struct table *table, uint64_t key) {
     return (size_t)(((key ^ (key >> 23)) * UINT64_C(0x9e3779b97f4a7c15)) >> table->shift);
 }
 
+/* The table has had an entry. */
+static inline void table_prefetch(const struct table *table, uint64_t key) {
+    __builtin_prefetch(&table->slots[table_home(table, key)], 1);
+}
+
 static inline struct table_entry *table_find(const struct table *table, uint64_t key) {
     if (UNLIKELY(!table->count)) return NULL;
     for (size_t i = table_home(table, key); table->slots[i].key; i = (i + 1) & table->mask)
@@ -45,16 +62,17 @@ static inline struct table_entry *table_find(const struct table *table, uint64_t
 
 static inline void *table_get(const struct table *table, uint64_t key) {
     const struct table_entry *entry = table_find(table, key);
-    return entry ? entry->value : NULL;
+    return entry ? entry_value(entry) : NULL;
 }
 
 /* The key is not in the table. */
-static inline void table_insert(struct table *table, uint64_t key, void *value) {
+static inline struct table_entry *table_insert(struct table *table, uint64_t key, void *value) {
     size_t i = table_home(table, key);
     while (table->slots[i].key)
         i = (i + 1) & table->mask;
-    table->slots[i] = (struct table_entry){key, value};
+    table->slots[i] = (struct table_entry){key, (uintptr_t)value};
     table->count++;
+    return &table->slots[i];
 }
 
 /* Shifts later entries back over the slot, so that no tombstones build up in a long run. */

@@ -260,7 +260,7 @@ START_TEST(check_finds_damaged_spans_pages_and_views) {
     char *stitched = take(14 * MIB);
     struct device *dev = core_device(0);
     struct table_entry *entry = table_find(&dev->blocks, (uintptr_t)blocks[1]);
-    struct span *span = entry->value;
+    struct span *span = entry_value(entry);
     struct view *view = block_view(table_get(&dev->blocks, (uintptr_t)stitched));
     struct heap *heap = &dev->main_heaps[HEAP_LARGE];
     expect_damage_found(&span->size, 512, "expected");

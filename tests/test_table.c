@@ -3,7 +3,7 @@
 #include "table.h"
 
 static void *value_of(uint64_t key) {
-    return (void *)(uintptr_t)~key;
+    return (void *)(uintptr_t)(~key << 1);
 }
 
 static void put(struct table *table, uint64_t key) {
@@ -45,7 +45,7 @@ START_TEST(keys_in_strides_survive_growth_and_stay_near_their_slots) {
     uint64_t probes = 0;
     for (uint64_t key = strides[_i]; key <= count * strides[_i]; key += strides[_i]) {
         const struct table_entry *entry = table_find(&table, key);
-        if (!entry || entry->value != value_of(key)) ck_abort_msg("a key is lost");
+        if (!entry || entry_value(entry) != value_of(key)) ck_abort_msg("a key is lost");
         probes += 1 + (((size_t)(entry - table.slots) - table_home(&table, key)) & table.mask);
     }
     ck_assert_uint_lt(probes, 2 * count);
@@ -111,6 +111,20 @@ START_TEST(a_failed_growth_keeps_every_key) {
 }
 END_TEST
 
+START_TEST(a_flag_survives_growth_and_leaves_the_value_alone) {
+    struct table table = {0};
+    for (uint64_t key = 1; key <= 500; key++) {
+        put(&table, key);
+        entry_set_flag(table_find(&table, key), key % 3 == 0);
+    }
+    for (uint64_t key = 1; key <= 500; key++) {
+        ck_assert(entry_is_flagged(table_find(&table, key)) == (key % 3 == 0));
+        ck_assert_ptr_eq(table_get(&table, key), value_of(key));
+    }
+    table_destroy(&table);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("table");
     TCase *tests = tcase_create("table");
@@ -120,6 +134,7 @@ Suite *test_suite(void) {
                         COUNT_OF(strides));
     tcase_add_loop_test(tests, removing_any_key_of_a_run_that_wraps_round_keeps_the_others, 0, 5);
     tcase_add_test(tests, endless_turnover_does_not_grow_the_table);
+    tcase_add_test(tests, a_flag_survives_growth_and_leaves_the_value_alone);
     tcase_add_test(tests, a_walk_gives_each_value_once);
     tcase_add_test(tests, a_failed_growth_keeps_every_key);
     suite_add_tcase(suite, tests);

@@ -195,8 +195,8 @@ typedef struct kintsu_stats {
     /* Totals since the start. */
     uint64_t allocations;
     uint64_t frees;
-    uint64_t out_of_memory_errors;
-    uint64_t waits; /* Requests that waited for the device. */
+    uint64_t out_of_memory_errors; /* Counting attempts that the callback rescued. */
+    uint64_t waits;                /* Requests that waited for the device. */
     uint64_t wait_timeouts;
     uint64_t views_built;
     uint64_t views_reused;
@@ -221,7 +221,7 @@ KINTSU_API kintsu_status kintsu_check(void);
  * left, waiting for queued work that may still use them. `released_bytes` may be NULL. */
 KINTSU_API kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes);
 
-/* Grows now, so that at least `bytes` are reserved. */
+/* Grows now, so that at least `bytes` are reserved. Does not run the out-of-memory callback. */
 KINTSU_API kintsu_status kintsu_reserve(int device, size_t bytes);
 
 /* Caps the reserved bytes, and trims down to the cap as far as live blocks allow. Zero lifts it. */
