@@ -58,11 +58,14 @@ START_TEST(a_free_among_very_many_blocks_stays_pending) {
     static void *blocks[12000];
     trail_begin("very many blocks");
     struct sim *sim = audit_open(NULL);
+    sim_set_device(sim, 0);
+    kintsu_stream stream = sim_stream_create(sim, 0, false);
+    call_require(kintsu_stream_attach(stream), KINTSU_OK, "attaching");
     for (int i = 0; i < COUNT_OF(blocks); i++)
-        call_require(kintsu_malloc_async(&blocks[i], KIB, NULL), KINTSU_OK, "the request");
+        call_require(kintsu_malloc_async(&blocks[i], KIB, stream), KINTSU_OK, "the request");
     for (uint64_t i = 0; i < 100; i++) {
-        sim_launch(sim, NULL, blocks[i * 7], KIB, i + 1);
-        call_require(kintsu_free_async(blocks[i * 7], NULL), KINTSU_OK, "the free");
+        sim_launch(sim, stream, blocks[i * 7], KIB, i + 1);
+        call_require(kintsu_free_async(blocks[i * 7], stream), KINTSU_OK, "the free");
         if (i % 3 == 0) REQUIRE_EQUAL(model_read_stats(0).now.pending, (i + 1) * KIB);
     }
     audit_close();
