@@ -14,7 +14,7 @@ if ! cmp -s scripts/lint-requirements.txt $venv/requirements.txt; then
 fi
 
 sources() {
-    find alloc bench cmake include tests tools -regextype egrep -regex ".*\.($1)" | sort
+    find alloc bench cmake examples include tests tools -regextype egrep -regex ".*\.($1)" | sort
 }
 
 format() {
@@ -32,8 +32,8 @@ tidy() {
 }
 
 python_sources() {
-    $venv/bin/ruff check --quiet --no-cache bench scripts &&
-        $venv/bin/ruff format --quiet --no-cache --diff bench scripts &&
+    $venv/bin/ruff check --quiet --no-cache bench scripts tests &&
+        $venv/bin/ruff format --quiet --no-cache --diff bench scripts tests &&
         $venv/bin/mypy --cache-dir "$build/mypy" bench scripts
 }
 
