@@ -67,8 +67,8 @@ struct driver {
     kintsu_status (*stream_device)(void *ctx, kintsu_stream stream, int *device);
     /* Nonzero, and unique for the life of the process. For a created stream, `device` may be any
      * open one. CUDA hides the id of a stream in a capture, so such a stream gets a stand-in, with
-     * STREAM_ID_IN_CAPTURE set, that tells it from all other streams while that capture is valid.
-     * The legacy stream's id is never hidden. */
+     * STREAM_ID_IN_CAPTURE set, that tells it from all other live streams while that capture is
+     * valid. The legacy stream's id is never hidden. */
     kintsu_status (*stream_id)(void *ctx, int device, kintsu_stream stream, uint64_t *id);
     /* The id of the capture that the stream is in, or zero. CAPTURE_UNNAMED once that capture has
      * been invalidated, and for the legacy stream while a capture makes it unusable. */

@@ -25,11 +25,10 @@ static kintsu_status route_captured_free(struct device *dev, struct span *block,
                                          const struct stream_use *use, struct lane **lane) {
     struct pool *pool = block_heap(dev, block)->pool;
     struct pool *capturing = NULL;
-    bool reusable = false;
+    *lane = NULL;
     if (pool) TRY(pool_for_capture(dev, use, &capturing));
-    if (pool && capturing == pool) TRY(pool_only_capture_uses(dev, pool, block, &reusable));
-    return reusable ? pool_capture_lane(dev, pool, use->lane, lane)
-                    : route_behind_devices(dev, block, lane);
+    if (pool && capturing == pool) TRY(pool_freeing_lane(dev, pool, block, use->lane, lane));
+    return *lane ? KINTSU_OK : route_behind_devices(dev, block, lane);
 }
 
 static void finish_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch) {

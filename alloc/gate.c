@@ -5,6 +5,7 @@
 #include <time.h>
 
 struct gate gates[MAX_DEVICES];
+atomic_uint announced_captures;
 
 /* Each side counts itself in before it looks at the other, so at least one sees the other. */
 bool gates_enter(uint64_t mask) {
@@ -27,6 +28,7 @@ void gates_leave(uint64_t mask) {
 }
 
 void gate_shut(int device) {
+    atomic_fetch_add(&announced_captures, 1);
     atomic_fetch_add(&gates[device].captures, 1);
 }
 
@@ -37,4 +39,5 @@ void gate_drain(int device) {
 
 void gate_open(int device) {
     atomic_fetch_sub(&gates[device].captures, 1);
+    atomic_fetch_sub(&announced_captures, 1);
 }

@@ -21,6 +21,13 @@ static inline bool gate_is_shut(int device) {
     return atomic_load_explicit(&gates[device].captures, memory_order_relaxed) != 0;
 }
 
+/* Over all devices, since a stream can join another device's capture. */
+extern atomic_uint announced_captures;
+
+static inline bool any_gate_is_shut(void) {
+    return atomic_load_explicit(&announced_captures, memory_order_relaxed) != 0;
+}
+
 /* Enters the gates of all the devices in the mask, or, if one is shut, none. Never waits. */
 bool gates_enter(uint64_t mask);
 void gates_leave(uint64_t mask);

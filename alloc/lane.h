@@ -104,10 +104,16 @@ static inline uint64_t lane_now(struct device *dev, struct lane *lane) {
  * capture. */
 kintsu_status lane_fence_free(struct device *dev, struct lane *lane, uint64_t bytes);
 
-/* Whether the latest frees have no fence on the lane's own stream. */
-static inline bool lane_wants_fence(struct lane *lane) {
+/* That of the latest frees. Their epoch may have been sealed without a fence. */
+static inline enum epoch_state lane_latest_state(struct lane *lane) {
     enum epoch_state state = lane_epoch(lane, lane->open)->state;
     if (state == EPOCH_EMPTY && lane_is_busy(lane)) state = lane_epoch(lane, lane->open - 1)->state;
+    return state;
+}
+
+/* Whether the latest frees have no fence on the lane's own stream. */
+static inline bool lane_wants_fence(struct lane *lane) {
+    enum epoch_state state = lane_latest_state(lane);
     return state == EPOCH_UNFENCED || state == EPOCH_FENCED_WIDELY;
 }
 

@@ -31,7 +31,7 @@ kintsu_status pending_may_disturb(struct device *dev, int device, enum reach rea
 
 static kintsu_status fence_through_device(struct device *dev, struct lane *lane, enum reach reach) {
     bool may = false;
-    if (dev->info.has_device_events && lane_epoch(lane, lane->open)->state == EPOCH_UNFENCED)
+    if (dev->info.has_device_events && lane_latest_state(lane) == EPOCH_UNFENCED)
         TRY(pending_may_disturb(dev, lane->device, reach, &may));
     return may ? lane_fence_device(dev, lane) : KINTSU_OK;
 }

@@ -304,13 +304,22 @@ static bool is_only_busy_lane(const struct device *dev, const struct lane *lane)
     return true;
 }
 
+static kintsu_status thin_out_crowd(struct device *dev) {
+    if (!gates_enter(bit(dev->index))) return KINTSU_OK;
+    bool may = false;
+    kintsu_status status = pending_may_disturb(dev, dev->index, REACH_KEPT, &may);
+    if (status != KINTSU_OK || !may) {
+        gates_leave(bit(dev->index));
+        return status;
+    }
+    dev->crowded = false;
+    return pending_synchronize(dev, bit(dev->index), REACH_KEPT);
+}
+
 /* A poll moves holes, so it comes before any plan is made. A large request needs none while its own
  * lane has freed all there is. */
 static kintsu_status catch_up(struct device *dev, const struct want *want) {
-    if (dev->crowded && gates_enter(bit(dev->index))) {
-        dev->crowded = false;
-        TRY(pending_synchronize(dev, bit(dev->index), REACH_KEPT));
-    }
+    if (dev->crowded) TRY(thin_out_crowd(dev));
     uint64_t max_views = device_option(dev, OPT_MAX_VIEWS);
     if (dev->views.idle_count > 2 * max_views + VIEW_BACKLOG)
         TRY(pending_poll(dev, REACH_KEPT));

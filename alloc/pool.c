@@ -150,14 +150,29 @@ kintsu_status pool_capture_lane(struct device *dev, struct pool *pool, struct la
     return KINTSU_OK;
 }
 
-kintsu_status pool_only_capture_uses(struct device *dev, struct pool *pool,
-                                     const struct span *block, bool *only) {
+/* A stream that joined later may have been given work after `before_capture`. */
+static kintsu_status only_capture_uses(struct device *dev, const struct pool *pool,
+                                       const struct span *block, bool on_origin, bool *only) {
     struct mark before = pool->before_capture;
     *only = block->block.lane && block->block.lane->kind == LANE_CAPTURE;
-    if (*only || !before.lane || block_user_devices(dev, block) != bit(dev->index))
+    if (*only || !on_origin || !before.lane || block_user_devices(dev, block) != bit(dev->index))
         return KINTSU_OK;
     TRY(lane_poll(dev, before.lane));
     *only = mark_has_passed(before);
+    return KINTSU_OK;
+}
+
+kintsu_status pool_freeing_lane(struct device *dev, struct pool *pool, const struct span *block,
+                                struct lane *stream_lane, struct lane **lane) {
+    bool on_origin = is_origin(pool, stream_lane->handle);
+    bool only;
+    *lane = NULL;
+    TRY(only_capture_uses(dev, pool, block, on_origin, &only));
+    if (!only) return KINTSU_OK;
+    if (on_origin || !(stream_lane->key & STREAM_ID_IN_CAPTURE))
+        return pool_capture_lane(dev, pool, stream_lane, lane);
+    /* Its handle, and so its stand-in id, may go to a parallel branch of this very capture. */
+    *lane = pool->capture_end;
     return KINTSU_OK;
 }
 

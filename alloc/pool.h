@@ -34,9 +34,10 @@ kintsu_status pool_for_capture(struct device *dev, const struct stream_use *use,
 kintsu_status pool_capture_lane(struct device *dev, struct pool *pool, struct lane *stream_lane,
                                 struct lane **lane);
 
-/* Whether work outside the pool's capture is known to have finished with one of its blocks. */
-kintsu_status pool_only_capture_uses(struct device *dev, struct pool *pool,
-                                     const struct span *block, bool *only);
+/* The lane that gets a block of the pool that is freed on a stream in the pool's capture. NULL
+ * unless work outside the capture is known to have finished with the block. */
+kintsu_status pool_freeing_lane(struct device *dev, struct pool *pool, const struct span *block,
+                                struct lane *stream_lane, struct lane **lane);
 
 /* Released, and its graphs may still be running. */
 bool pool_is_draining(const struct pool *pool);

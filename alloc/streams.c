@@ -2,6 +2,7 @@
 
 #include "core.h"
 #include "pending.h"
+#include "pool.h"
 
 enum {
     REAP_INTERVAL = 64, /* New lanes between two reapings, at least. */
@@ -97,12 +98,16 @@ static kintsu_status add_lane(struct device *dev, kintsu_stream stream, int devi
 static kintsu_status observe(struct device *dev, struct lane *lane, struct stream_use *use) {
     *use = (struct stream_use){.lane = lane};
     bool may_capture = lane->kind == LANE_ATTACHED
-                           ? gate_is_shut(lane->device)
+                           ? any_gate_is_shut()
                            : (lane->key & STREAM_ID_IN_CAPTURE) || lane->handle == STREAM_LEGACY;
     if (may_capture)
         TRY(dev->driver->stream_capture(dev->driver->ctx, lane->device, lane->handle,
                                         &use->capture));
-    pending_note_capture(dev, lane->handle, use->capture && !gate_is_shut(lane->device));
+    struct pool *pool = NULL;
+    if (use->capture) TRY(pool_for_capture(dev, use, &pool));
+    /* CUDA does not say which capture an invalidated one was. */
+    bool announced = pool || (use->capture == CAPTURE_UNNAMED && gate_is_shut(lane->device));
+    pending_note_capture(dev, lane->handle, use->capture && !announced);
     if (use->capture || lane->kind != LANE_PLAIN) return KINTSU_OK;
     return lane_fence(dev, lane);
 }
@@ -170,7 +175,7 @@ struct lane *streams_find_other(struct device *dev, kintsu_stream stream) {
     struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
     if (lane) {
         dev->recent = lane;
-        return gate_is_shut(dev->index) ? NULL : lane;
+        return any_gate_is_shut() ? NULL : lane;
     }
     uint64_t key;
     if (dev->loose_capture.stream ||

@@ -27,7 +27,7 @@ struct lane *streams_find_other(struct device *dev, kintsu_stream stream);
  * also on an error. For an attached stream this calls no driver. */
 ALWAYS_INLINE struct lane *streams_find_quick(struct device *dev, kintsu_stream stream) {
     struct lane *lane = dev->recent;
-    if (LIKELY(lane && lane->handle == stream && !gate_is_shut(dev->index))) return lane;
+    if (LIKELY(lane && lane->handle == stream && !any_gate_is_shut())) return lane;
     return streams_find_other(dev, stream);
 }
 

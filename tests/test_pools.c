@@ -573,6 +573,70 @@ START_TEST(a_pool_belongs_to_one_device) {
 }
 END_TEST
 
+START_TEST(a_handle_that_is_reused_inside_a_capture_does_not_inherit_its_frees) {
+    kintsu_stream origin = new_stream(PLAIN);
+    kintsu_stream collector = new_stream(PLAIN);
+    kintsu_pool pool = begin_capture(origin);
+    char *blocks[2];
+    for (int i = 0; i < 2; i++) {
+        kintsu_stream branch = new_stream(PLAIN);
+        sim_stream_wait(sim, branch, origin);
+        blocks[i] = leave_pending(branch, 8 * MIB);
+        sim_stream_wait(sim, collector, branch);
+        sim_stream_destroy(sim, branch);
+    }
+    ck_assert(!aliases(blocks[0], blocks[1]));
+    sim_stream_wait(sim, origin, collector);
+    end_capture(pool, origin);
+}
+END_TEST
+
+START_TEST(a_graph_does_not_reuse_a_block_that_a_stream_used_just_before_joining) {
+    kintsu_pool pool = new_pool();
+    kintsu_stream origin = new_stream(_i);
+    kintsu_stream side = new_stream(_i);
+    char *block = TAKE(.size = 8 * MIB, .pool = pool);
+    OK(kintsu_capture_begin(pool, origin));
+    sim_capture_begin(sim, origin);
+    use(side, block);
+    sim_stream_wait(sim, side, origin);
+    OK(kintsu_free_async(block, side));
+    ck_assert(!aliases(take_busy(side, 8 * MIB), block));
+    sim_stream_wait(sim, origin, side);
+    end_capture(pool, origin);
+}
+END_TEST
+
+START_TEST(another_devices_stream_that_joins_the_capture_is_refused_memory) {
+    RESTART(.device_count = 2);
+    kintsu_stream origin = new_stream(PLAIN);
+    kintsu_stream other = sim_stream_create(sim, 1, false);
+    if (_i) OK(kintsu_stream_attach(other));
+    leave_pending(other, 8 * MIB);
+    kintsu_pool pool = begin_capture(origin);
+    sim_stream_wait(sim, other, origin);
+    void *block;
+    REFUSED(kintsu_malloc_async(&block, 8 * MIB, other), KINTSU_ERR_CAPTURE, "needs a pool");
+    sim_stream_wait(sim, origin, other);
+    end_capture(pool, origin);
+}
+END_TEST
+
+START_TEST(an_unannounced_capture_seen_beside_an_announced_one_outlasts_it) {
+    kintsu_stream origin = new_stream(PLAIN);
+    kintsu_stream loose = new_stream(PLAIN);
+    char *block = take_on(loose, MIB);
+    kintsu_pool pool = begin_capture(origin);
+    sim_capture_begin(sim, loose);
+    OK(kintsu_free_async(block, loose));
+    sim_graph_destroy(sim_capture_end(sim, origin));
+    OK(kintsu_capture_end(pool));
+    struct sim_graph *graph = sim_capture_end(sim, loose);
+    ck_assert_ptr_nonnull(graph);
+    sim_graph_destroy(graph);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("pools");
     TCase *tests = fixture_case("pools");
@@ -624,6 +688,12 @@ Suite *test_suite(void) {
     tcase_add_test(tests, an_invalidated_capture_gets_no_memory_but_can_free_and_end);
     tcase_add_test(tests, the_legacy_stream_cannot_be_captured);
     tcase_add_test(tests, a_pool_belongs_to_one_device);
+    tcase_add_test(tests, a_handle_that_is_reused_inside_a_capture_does_not_inherit_its_frees);
+    tcase_add_loop_test(
+        tests, a_graph_does_not_reuse_a_block_that_a_stream_used_just_before_joining, 0, 2);
+    tcase_add_loop_test(tests, another_devices_stream_that_joins_the_capture_is_refused_memory, 0,
+                        2);
+    tcase_add_test(tests, an_unannounced_capture_seen_beside_an_announced_one_outlasts_it);
     suite_add_tcase(suite, tests);
     return suite;
 }

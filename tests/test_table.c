@@ -92,7 +92,7 @@ START_TEST(a_walk_gives_each_value_once) {
     uint64_t sum = 0;
     void *value;
     for (size_t cursor = 0; (value = table_next(&table, &cursor));)
-        sum += ~(uintptr_t)value;
+        sum += ~(uintptr_t)value >> 1;
     ck_assert_uint_eq(sum, bit(40) - 1);
     table_destroy(&table);
 }

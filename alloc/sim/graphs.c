@@ -45,7 +45,6 @@ static void join(struct sim *sim, struct sim_capture *capture, struct sim_stream
     stream->capture = capture;
     stream->branch = sim_queue_create(sim, stream->queue->device, false);
     stream->branch->captured = true;
-    stream->stand_in_id = STREAM_ID_IN_CAPTURE | ++sim->last_id;
     capture->members =
         sim_realloc(capture->members, (capture->member_count + 1) * sizeof *capture->members);
     capture->members[capture->member_count++] = (struct sim_member){stream, stream->branch};

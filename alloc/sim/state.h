@@ -104,7 +104,6 @@ struct sim_stream {
     struct sim_queue *queue; /* NULL while the stream does not exist. */
     struct sim_capture *capture;
     struct sim_queue *branch; /* Stands in for `queue` during the capture. */
-    uint64_t stand_in_id;     /* And this for `id`. */
     bool private_context;
     size_t next_dead; /* For a created stream: as sim->last_dead was when it died. */
 };

@@ -226,7 +226,10 @@ static kintsu_status stream_id(void *ctx, int device, kintsu_stream handle, uint
     TRY(sim_enter_device(sim, "stream_id", device));
     struct sim_stream *stream = NULL;
     TRY(find_stream(sim, "stream_id", device, handle, &stream));
-    *id = stream->capture ? stream->stand_in_id : stream->id;
+    *id = stream->id;
+    /* As on the real driver, a handle's next owner in the same capture gets the same stand-in. */
+    uintptr_t name = handle == STREAM_PER_THREAD ? (uintptr_t)stream : (uintptr_t)handle;
+    if (stream->capture) *id = STREAM_ID_IN_CAPTURE | ((stream->capture->id << 47) ^ name);
     return KINTSU_OK;
 }
 

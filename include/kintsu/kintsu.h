@@ -116,8 +116,9 @@ KINTSU_API kintsu_status kintsu_allocate(void **ptr, const kintsu_request *reque
 /* ---- The fast path ---- */
 
 /* Lets calls on `stream` skip the driver altogether. The caller promises to detach the stream
- * before destroying it, and to announce any capture it joins with kintsu_capture_begin. The legacy
- * default stream is always attached; the per-thread one cannot be. */
+ * before destroying it or resetting its device, and to announce any capture it joins with
+ * kintsu_capture_begin. The legacy default stream is always attached; the per-thread one cannot be.
+ */
 KINTSU_API kintsu_status kintsu_stream_attach(kintsu_stream stream);
 KINTSU_API kintsu_status kintsu_stream_detach(kintsu_stream stream);
 
@@ -287,8 +288,10 @@ KINTSU_API kintsu_status kintsu_pool_create(int device, kintsu_pool *pool);
 /* Call right before cudaStreamBeginCapture on `stream`, and kintsu_capture_end after
  * cudaStreamEndCapture, while the stream still exists. In between, requests on the streams of the
  * pool's device that are in that capture come from the pool, and kintsu does nothing on the device
- * that could break a capture. One that is not announced like this can be broken by kintsu_free, by
- * a trim, and by a request that waits.
+ * that could break a capture. One that is not announced like this can be broken by any call that
+ * allocates, frees or trims, and by the calls on pools.
+ *
+ * Until the end, no work outside the capture may be queued on the pool's blocks.
  *
  * Beginning waits for any kintsu_free in progress. A pool serves one capture at a time. Only its
  * own thread can see into a per-thread stream, so that thread must make the first request. */
