@@ -1,4 +1,5 @@
-/* The ways to allocate. */
+#include "allocate.h"
+
 #include "block.h"
 #include "core.h"
 #include "generation.h"
@@ -7,7 +8,6 @@
 #include "pool.h"
 #include "sheet.h"
 #include "sized.h"
-#include "streams.h"
 #include "units.h"
 
 #define MAX_ALIGNMENT GIB
@@ -31,13 +31,6 @@ ALWAYS_INLINE struct span *allocate_quickly(struct device *dev, struct lane *lan
     block_begin(dev, shelf->heap, span, size, lane, site);
     return span;
 }
-
-/* Where a request goes. Its device is locked. */
-struct target {
-    struct device *dev;
-    struct pool *pool;
-    struct stream_use use;
-};
 
 static kintsu_status lock_target(const kintsu_request *request, struct target *target) {
     bool async = request->flags & KINTSU_REQUEST_ASYNC;
@@ -84,7 +77,7 @@ static kintsu_status place_block(const struct target *target, const kintsu_reque
         .size = round_up(request->size, BLOCK_UNIT),
         .alignment = max_u64(request->alignment, BLOCK_UNIT),
         .heap = pool ? &pool->heap : &dev->main_heaps[heap_index_for(request->size)],
-        .lane = lane ? lane->owner : NULL,
+        .lane = lane && !(pool && pool_is_named(pool)) ? lane->owner : NULL,
     };
     struct placed placed;
     if (lane) lane->refs++;
@@ -102,20 +95,27 @@ static kintsu_status place_block(const struct target *target, const kintsu_reque
     return KINTSU_OK;
 }
 
-static kintsu_status allocate_at(struct target *target, const kintsu_request *request, void **ptr) {
+kintsu_status allocate_block(const struct target *target, const kintsu_request *request,
+                             struct span **block) {
     struct device *dev = target->dev;
-    if (target->use.capture) TRY(route_capture(target));
     bool in_generation = core_may_have_generation();
     if (in_generation) TRY(slab_reserve(&dev->notes, 1));
-    struct span *block = NULL;
+    *block = NULL;
     if (!target->pool && request->alignment <= BLOCK_UNIT)
-        block = allocate_quickly(dev, target->use.lane, request->size, request->site);
-    if (!block) TRY(place_block(target, request, &block));
+        *block = allocate_quickly(dev, target->use.lane, request->size, request->site);
+    if (!*block) TRY(place_block(target, request, block));
     if (in_generation) {
-        struct notes *notes = block_notes(dev, block);
+        struct notes *notes = block_notes(dev, *block);
         notes->managed = request->flags & KINTSU_REQUEST_MANAGED;
         generation_join(notes);
     }
+    return KINTSU_OK;
+}
+
+static kintsu_status allocate_at(struct target *target, const kintsu_request *request, void **ptr) {
+    if (target->use.capture) TRY(route_capture(target));
+    struct span *block;
+    TRY(allocate_block(target, request, &block));
     *ptr = as_pointer(block->addr);
     return KINTSU_OK;
 }

@@ -91,6 +91,7 @@ static void put_span(struct heap *heap, struct span *span, struct mark freed) {
 
 static void put_block(struct device *dev, struct span *block, struct mark freed) {
     struct view *view = block_view(block);
+    if (block_origin(block)) origin_ended(dev, block);
     if (block->block.notes) drop_notes(dev, block->block.notes);
     if (!view) {
         put_span(block_heap(dev, block), block, freed);
@@ -114,7 +115,7 @@ static void set_held(struct device *dev, struct span *block, bool held) {
         count_held(view->ranges[i].heap, view->ranges[i].lent, held);
 }
 
-/* Sets the marks to now. The freeing lane's own order covers its uses. */
+/* Sets the marks to now. The order of `freeing`, which may be NULL, covers its own uses. */
 static bool mark_users(struct device *dev, struct notes *notes, const struct lane *freeing) {
     bool any = false;
     for (uint32_t i = 0; i < notes->mark_count; i++) {
@@ -129,9 +130,10 @@ static bool mark_users(struct device *dev, struct notes *notes, const struct lan
 void block_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch) {
     struct notes *notes = block->block.notes;
     struct mark freed = {lane, epoch};
+    if (block_origin(block)) origin_freed(dev, block);
     table_remove(&dev->blocks, table_find(&dev->blocks, block->addr));
     block_uncount(dev, block);
-    if (!lane || !notes || !mark_users(dev, notes, lane)) {
+    if (!lane || !notes || !mark_users(dev, notes, epoch ? lane : NULL)) {
         put_block(dev, block, freed);
         return;
     }

@@ -3,6 +3,7 @@
 #define KINTSU_BLOCK_H
 
 #include "device.h"
+#include "framework/origin.h"
 
 enum {
     INLINE_MARKS = 2
@@ -26,6 +27,8 @@ struct notes {
     struct mark inline_marks[INLINE_MARKS];
     struct mark freed; /* While held: where and when it was freed. */
     struct link hold;
+
+    struct origin origin;
 };
 
 static inline struct heap *block_heap(const struct device *dev, const struct span *block) {
@@ -38,6 +41,12 @@ static inline uint64_t block_requested(const struct span *block) {
 
 static inline struct view *block_view(const struct span *block) {
     return block->block.notes ? block->block.notes->view : NULL;
+}
+
+/* NULL unless a framework allocated it. */
+static inline const struct origin *block_origin(const struct span *block) {
+    const struct notes *notes = block->block.notes;
+    return notes && notes->origin.serial ? &notes->origin : NULL;
 }
 
 /* Makes a span live. The table of blocks has room. Its entry is flagged while the block is in the
@@ -83,7 +92,8 @@ kintsu_status block_wait_for_devices(struct device *dev, struct span *block, str
 /* Makes what block_free will need. A NULL lane frees as safe, whoever has used the block. */
 kintsu_status block_prepare_free(struct device *dev, struct span *block, struct lane *lane);
 
-/* Frees a block that is in no generation, as of the lane's `epoch`. */
+/* Frees a block that is in no generation, as of the lane's `epoch`. With epoch 0, it waits only
+ * for the streams that were recorded for it, and needs no block_prepare_free. */
 void block_free(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch);
 
 /* Gives their ranges back for the held blocks whose marks have all passed. */

@@ -1,5 +1,6 @@
 /* How much a device holds, and who may reach it: trim, reserve, the limit and peer access. */
 #include "core.h"
+#include "imports.h"
 #include "oom.h"
 #include "pages.h"
 #include "pool.h"
@@ -16,11 +17,12 @@ static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint6
 }
 
 static kintsu_status trim(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
+    TRY(imports_collect(dev));
     struct wait wait = {.reach = REACH_ALL, .began_by = dev->ticks};
     TRY(pending_poll(dev, REACH_STREAMS));
     for (bool waited = true; waited;) {
         TRY(release_idle(dev, keep_bytes, released));
-        if (dev->reserved <= keep_bytes || !sheet_free_page_bytes(dev)) break;
+        if (dev->reserved <= keep_bytes || !sheet_spare(dev).in_whole_pages) break;
         uint64_t passes = dev->passes;
         while (waited && dev->passes == passes)
             TRY(wait_briefly(dev, &wait, &waited));
@@ -99,6 +101,7 @@ static kintsu_status enable_peer_access(struct device *dev, int peer) {
         TRY(pages_set_access(dev, heap, bit(peer)));
     }
     TRY(views_set_access(dev, bit(peer)));
+    TRY(imports_set_access(dev, bit(peer)));
     dev->access_mask |= bit(peer);
     return KINTSU_OK;
 }

@@ -128,6 +128,17 @@ kintsu_status core_lock_device(int index, struct device **dev) {
     return KINTSU_OK;
 }
 
+kintsu_status core_if_open(int *index, kintsu_status (*action)(struct device *, void *),
+                           void *data) {
+    TRY(core_resolve_device(index));
+    struct device *dev = core_device(*index);
+    if (!dev) return KINTSU_OK;
+    device_lock(dev);
+    kintsu_status status = action(dev, data);
+    device_unlock(dev);
+    return status;
+}
+
 uint64_t core_open_mask(void) {
     return open_mask;
 }

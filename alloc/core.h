@@ -51,6 +51,11 @@ kintsu_status core_resolve_device(int *index);
 /* Resolves the ordinal, opens the device on first use, and locks it. */
 kintsu_status core_lock_device(int index, struct device **dev);
 
+/* Resolves the ordinal, and runs `action` under the lock if the device is open. Makes no context.
+ */
+kintsu_status core_if_open(int *index, kintsu_status (*action)(struct device *, void *),
+                           void *data);
+
 /* Locks every open device, and keeps others from opening. */
 void core_lock_all(void);
 void core_unlock_all(void);

@@ -3,6 +3,7 @@
 #include "block.h"
 #include "gate.h"
 #include "host.h"
+#include "imports.h"
 #include "pages.h"
 #include "pool.h"
 #include "streams.h"
@@ -50,8 +51,8 @@ kintsu_status device_create(const struct driver *driver, int index, const struct
     dev->spans.item_bytes = sizeof(struct span);
     dev->notes.item_bytes = sizeof(struct notes);
     dev->ledger = (struct ledger){.driver = driver, .device = index};
-    struct link *lists[] = {&dev->lanes, &dev->busy_lanes, &dev->holds,
-                            &dev->heaps, &dev->views.idle, &dev->views.busy};
+    struct link *lists[] = {&dev->lanes,      &dev->busy_lanes, &dev->holds,  &dev->heaps,
+                            &dev->views.idle, &dev->views.busy, &dev->imports};
     for (size_t i = 0; i < sizeof lists / sizeof(struct link *); i++)
         list_init(lists[i]);
 
@@ -79,6 +80,7 @@ kintsu_status device_destroy(struct device *dev) {
 
     blocks_abandon(dev);
     views_destroy_all(dev);
+    imports_destroy_all(dev);
     LIST_EACH(heap, heap, &dev->heaps, link) {
         pages_destroy_all(dev, heap);
     }

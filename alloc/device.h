@@ -45,6 +45,7 @@ struct device {
     bool legacy_wants_fence;
     bool crowded; /* Too many lanes cannot pass without synchronising. */
     struct loose_capture loose_capture;
+    unsigned framework_captures;
     struct lane *recent;                    /* The attached lane last used, or NULL. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
     struct link lanes, busy_lanes;
@@ -59,7 +60,8 @@ struct device {
     struct heap main_heaps[MAIN_HEAPS];
     struct link heaps; /* Those, and then the pools'. */
     struct views views;
-    struct holes holes; /* Scratch. */
+    struct link imports; /* Other processes' pages. */
+    struct holes holes;  /* Scratch. */
     struct ledger ledger;
     uint64_t reserved;
     uint64_t limit;       /* UINT64_MAX for none. */

@@ -57,6 +57,10 @@ struct driver {
     /* Grants the devices in `mask` access to a run of whole mappings. Earlier grants stay. */
     kintsu_status (*set_access)(void *ctx, int device, uint64_t addr, uint64_t bytes,
                                 uint64_t mask);
+    /* A new file descriptor for a handle from `create`, which the caller closes. */
+    kintsu_status (*export_page)(void *ctx, int device, uint64_t handle, int *fd);
+    /* A handle to release later, for the page of `bytes` behind any process's descriptor. */
+    kintsu_status (*import_page)(void *ctx, int device, int fd, uint64_t bytes, uint64_t *handle);
 
     /* A dead stream handle crashes all of these. The two default streams mean those of `device`;
      * for any other stream, `device` must be its own. */

@@ -95,6 +95,7 @@ struct cuda_access {
     X(MemUnmap, 10020, cuda_u64, size_t)                                                           \
     X(MemSetAccess, 10020, cuda_u64, size_t, const struct cuda_access *, size_t)                   \
     X(MemExportToShareableHandle, 10020, void *, cuda_u64, unsigned, cuda_u64)                     \
+    X(MemImportFromShareableHandle, 10020, cuda_u64 *, void *, unsigned)                           \
     X(StreamGetCtx, 9020, kintsu_stream, cuda_context *)                                           \
     X(StreamGetId, 12000, kintsu_stream, cuda_u64 *)                                               \
     X(StreamIsCapturing, 10000, kintsu_stream, unsigned *)                                         \

@@ -140,6 +140,25 @@ static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t b
     return CUDA_CALL(MemSetAccess, addr, bytes, grants, count);
 }
 
+static kintsu_status export_page(void *ctx, int device, uint64_t handle, int *fd) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    if (!(atomic_load(&pages[device].features) & FEATURE_FD))
+        return fail(KINTSU_ERR_UNSUPPORTED, "device %d cannot share memory between processes here",
+                    device);
+    return CUDA_CALL(MemExportToShareableHandle, fd, handle, CUDA_EXPORT_FD, 0);
+}
+
+static kintsu_status import_page(void *ctx, int device, int fd, uint64_t bytes, uint64_t *handle) {
+    (void)ctx;
+    (void)bytes;
+    CUDA_VISIT(device);
+    cuda_u64 imported = 0;
+    TRY(CUDA_CALL(MemImportFromShareableHandle, &imported, (void *)(intptr_t)fd, CUDA_EXPORT_FD));
+    *handle = imported;
+    return KINTSU_OK;
+}
+
 void cuda_memory_fill_table(struct driver *driver) {
     driver->free_bytes = free_bytes;
     driver->reserve = reserve;
@@ -149,4 +168,6 @@ void cuda_memory_fill_table(struct driver *driver) {
     driver->map = map;
     driver->unmap = unmap;
     driver->set_access = set_access;
+    driver->export_page = export_page;
+    driver->import_page = import_page;
 }

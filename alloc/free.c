@@ -1,4 +1,6 @@
 /* The two frees, and record_stream. */
+#include "free.h"
+
 #include "block.h"
 #include "core.h"
 #include "generation.h"
@@ -50,6 +52,12 @@ static void fence_new_hold(struct device *dev) {
     error_unmute();
 }
 
+void free_block_at(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch) {
+    size_t hold_count = dev->hold_count;
+    finish_free(dev, block, lane, epoch);
+    if (dev->hold_count > hold_count) fence_new_hold(dev);
+}
+
 static kintsu_status free_on_stream(struct device *dev, struct span *block, kintsu_stream stream) {
     struct stream_use use;
     TRY(streams_resolve(dev, stream, &use));
@@ -64,9 +72,7 @@ static kintsu_status free_on_stream(struct device *dev, struct span *block, kint
         TRY(lane_fence_free(dev, lane, block->size));
     else
         (void)lane_now(dev, lane);
-    size_t hold_count = dev->hold_count;
-    finish_free(dev, block, lane, lane->open);
-    if (dev->hold_count > hold_count) fence_new_hold(dev);
+    free_block_at(dev, block, lane, lane->open);
     return KINTSU_OK;
 }
 

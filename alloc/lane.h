@@ -27,7 +27,8 @@ enum lane_kind {
     LANE_ATTACHED, /* Its handle is good at any time. */
     LANE_PLAIN,    /* Its handle is good only while a caller is passing it to us. */
     LANE_DEVICE,   /* Stands for all the work of a device. */
-    LANE_KEPT,     /* The same, but fenced only as a last resort: see `owner`. */
+    LANE_WIDE,     /* The same, for one stream's frees: see `owner`. */
+    LANE_KEPT,     /* Likewise, but fenced only as a last resort. */
     LANE_CAPTURE   /* Orders frees inside a graph, and passes when the capture ends. */
 };
 
@@ -45,8 +46,9 @@ struct epoch {
 };
 
 struct lane {
-    /* The lane that gets this one's freed ranges: itself, or under stream_affinity a LANE_KEPT
-     * twin, whose ranges no other stream sees until the whole device has passed them. */
+    /* The lane that gets this one's freed ranges: itself, or a twin whose ranges no other stream
+     * sees until the whole device has passed them. The twin is LANE_KEPT under stream_affinity, and
+     * otherwise LANE_WIDE once a framework has used the stream. */
     struct lane *owner;
     struct shelf *main_shelves[MAIN_HEAPS];
     uint64_t open, passed;

@@ -27,6 +27,12 @@ kintsu_status ledger_create(struct ledger *ledger, uint64_t bytes, uint64_t *han
     return count_taken(ledger, driver->create(driver->ctx, ledger->device, bytes, handle));
 }
 
+kintsu_status ledger_import(struct ledger *ledger, int fd, uint64_t bytes, uint64_t *handle) {
+    const struct driver *driver = ledger->driver;
+    TRY(prepare_to_take(ledger));
+    return count_taken(ledger, driver->import_page(driver->ctx, ledger->device, fd, bytes, handle));
+}
+
 kintsu_status ledger_map(struct ledger *ledger, uint64_t addr, uint64_t bytes, uint64_t handle) {
     const struct driver *driver = ledger->driver;
     TRY(prepare_to_take(ledger));

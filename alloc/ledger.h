@@ -31,6 +31,7 @@ struct ledger {
 kintsu_status ledger_reserve(struct ledger *ledger, uint64_t bytes, uint64_t alignment,
                              uint64_t *addr);
 kintsu_status ledger_create(struct ledger *ledger, uint64_t bytes, uint64_t *handle);
+kintsu_status ledger_import(struct ledger *ledger, int fd, uint64_t bytes, uint64_t *handle);
 kintsu_status ledger_map(struct ledger *ledger, uint64_t addr, uint64_t bytes, uint64_t handle);
 kintsu_status ledger_set_access(struct ledger *ledger, uint64_t addr, uint64_t bytes,
                                 uint64_t mask);

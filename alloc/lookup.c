@@ -8,16 +8,21 @@
 
 #include <inttypes.h>
 
-/* The span of a region that holds `addr`, or NULL. */
+struct span *lookup_span_in(const struct heap *heap, uint64_t addr) {
+    LIST_EACH(region, region, &heap->regions, link) {
+        if (addr < region->low.addr || addr >= region->high.addr) continue;
+        struct span *span = &region->low;
+        while (span_end(span) <= addr)
+            span = span->next;
+        return span;
+    }
+    return NULL;
+}
+
 static const struct span *span_at(const struct device *dev, uint64_t addr) {
     LIST_EACH(heap, heap, &dev->heaps, link) {
-        LIST_EACH(region, region, &heap->regions, link) {
-            if (addr < region->low.addr || addr >= region->high.addr) continue;
-            const struct span *span = &region->low;
-            while (span_end(span) <= addr)
-                span = span->next;
-            return span;
-        }
+        const struct span *span = lookup_span_in(heap, addr);
+        if (span) return span;
     }
     return NULL;
 }
@@ -68,7 +73,7 @@ static bool lock_if_there(int index, const void *ptr, struct device **dev,
     return *entry != NULL;
 }
 
-static bool lock_anywhere(const void *ptr, struct device **dev, struct table_entry **entry) {
+bool lookup_try_lock_block(const void *ptr, struct device **dev, struct table_entry **entry) {
     if (lock_if_there(core_thread.device, ptr, dev, entry)) return true;
     for (uint64_t mask = core_open_mask() & ~bit(core_thread.device); mask; mask &= mask - 1) {
         if (!lock_if_there(lowest_bit(mask), ptr, dev, entry)) continue;
@@ -79,7 +84,7 @@ static bool lock_anywhere(const void *ptr, struct device **dev, struct table_ent
 }
 
 kintsu_status lookup_lock_block(const void *ptr, struct device **dev, struct table_entry **entry) {
-    if (lock_anywhere(ptr, dev, entry)) return KINTSU_OK;
+    if (lookup_try_lock_block(ptr, dev, entry)) return KINTSU_OK;
     TRY(core_usable());
     (void)explain(ptr);
     return KINTSU_ERR_POINTER;

@@ -8,4 +8,10 @@
  * says what `ptr` is instead. */
 kintsu_status lookup_lock_block(const void *ptr, struct device **dev, struct table_entry **entry);
 
+/* The same, without the slow search for an explanation. */
+bool lookup_try_lock_block(const void *ptr, struct device **dev, struct table_entry **entry);
+
+/* The span of the heap's regions that holds `addr`, or NULL. Slow. */
+struct span *lookup_span_in(const struct heap *heap, uint64_t addr);
+
 #endif

@@ -97,7 +97,10 @@ const char *kintsu_describe_site(const void *site, char *text, size_t capacity) 
     Dl_info info;
     /* A return address: the byte before it is in the call, and so on the caller's line. */
     uintptr_t call = (uintptr_t)site - 1;
-    if (!site || !dladdr(as_pointer(call), &info) || !info.dli_fname)
+    const char *line = origin_describe(site);
+    if (line)
+        (void)snprintf(text, capacity, "%s", line);
+    else if (!site || !dladdr(as_pointer(call), &info) || !info.dli_fname)
         (void)snprintf(text, capacity, "%#" PRIxPTR, (uintptr_t)site);
     else if (!info.dli_sname)
         (void)snprintf(text, capacity, "%s+%#" PRIxPTR, info.dli_fname,

@@ -1,5 +1,6 @@
 #include "pages.h"
 
+#include "framework/origin.h"
 #include "holes.h"
 #include "host.h"
 #include "units.h"
@@ -224,6 +225,7 @@ static void open_gap(struct device *dev, struct shelf *shelf, struct growth *gro
     shelf_put(shelf, span, 0);
     heap->mapped_bytes += growth->bytes;
     dev->reserved += growth->bytes;
+    origin_pages_changed(dev, heap, KINTSU_PIECE_MAPPED, growth->addr, growth->bytes);
 }
 
 kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth *growth,
@@ -267,6 +269,7 @@ void pages_release(struct device *dev, struct shelf *shelf, struct span *from, u
     heap->pages.count -= end - first;
     heap->mapped_bytes -= bytes;
     dev->reserved -= bytes;
+    origin_pages_changed(dev, heap, KINTSU_PIECE_UNMAPPED, addr, bytes);
 
     if (span_kind(gap->next) == SPAN_GAP) {
         list_remove(&gap->next->gap_link);

@@ -65,6 +65,7 @@ static enum reach reach_needed(const struct lane *lane) {
     static const enum reach by_kind[] = {[LANE_ATTACHED] = REACH_STREAMS,
                                          [LANE_PLAIN] = REACH_VANISHED,
                                          [LANE_DEVICE] = REACH_DEVICES,
+                                         [LANE_WIDE] = REACH_STREAMS,
                                          [LANE_KEPT] = REACH_KEPT};
     return by_kind[lane->kind];
 }
@@ -121,4 +122,18 @@ kintsu_status pending_synchronize(struct device *dev, uint64_t mask, enum reach 
     }
     if (dev->holds_may_end) blocks_end_holds(dev);
     return KINTSU_OK;
+}
+
+kintsu_status pending_try_synchronize(struct device *dev, uint64_t mask, bool *done) {
+    *done = gates_enter(mask);
+    if (!*done) return KINTSU_OK;
+    kintsu_status status = KINTSU_OK;
+    for (uint64_t rest = mask; rest && *done && status == KINTSU_OK; rest &= rest - 1)
+        status = pending_may_disturb(dev, lowest_bit(rest), REACH_KEPT, done);
+    if (status == KINTSU_OK && *done)
+        status = pending_synchronize(dev, mask, REACH_KEPT);
+    else
+        gates_leave(mask);
+    if (status != KINTSU_OK) *done = false;
+    return status;
 }

@@ -8,7 +8,7 @@
  * only through its whole device, which is slow to pass and breaks a capture that nobody announced.
  */
 enum reach {
-    REACH_STREAMS,  /* No such fence. */
+    REACH_STREAMS,  /* No such fence, but for what a framework has freed. */
     REACH_DEVICES,  /* For the lanes that stand for a device. */
     REACH_VANISHED, /* For streams that may be gone, and for the legacy stream. */
     REACH_KEPT,     /* For what stream_affinity keeps. */
@@ -33,5 +33,8 @@ kintsu_status pending_may_disturb(struct device *dev, int device, enum reach rea
 /* Drops the lock, waits for the devices in `mask`, and passes what that proves. The caller has
  * entered their gates, which this leaves. */
 kintsu_status pending_synchronize(struct device *dev, uint64_t mask, enum reach reach);
+
+/* The same as far as REACH_KEPT, but only if no capture is known to be in the way. */
+kintsu_status pending_try_synchronize(struct device *dev, uint64_t mask, bool *done);
 
 #endif

@@ -292,7 +292,7 @@ static kintsu_status wait_when_full(struct search *search) {
     TRY(wait_once(search, &wait, &waited));
     if (waited) return KINTSU_OK;
     wait.began_by = search->began_by = ++dev->ticks;
-    if (sheet_free_page_bytes(dev) + search->room >= want->size)
+    if (sheet_spare(dev).in_whole_pages + search->room >= want->size)
         TRY(wait_once(search, &wait, &waited));
     return waited ? KINTSU_OK : KINTSU_ERR_NO_MEMORY;
 }
@@ -305,23 +305,26 @@ static bool is_only_busy_lane(const struct device *dev, const struct lane *lane)
 }
 
 static kintsu_status thin_out_crowd(struct device *dev) {
-    if (!gates_enter(bit(dev->index))) return KINTSU_OK;
-    bool may = false;
-    kintsu_status status = pending_may_disturb(dev, dev->index, REACH_KEPT, &may);
-    if (status != KINTSU_OK || !may) {
-        gates_leave(bit(dev->index));
-        return status;
-    }
-    dev->crowded = false;
-    return pending_synchronize(dev, bit(dev->index), REACH_KEPT);
+    bool done;
+    TRY(pending_try_synchronize(dev, bit(dev->index), &done));
+    if (done) dev->crowded = false;
+    return KINTSU_OK;
+}
+
+static bool oldest_view_needs_synchronizing(const struct device *dev) {
+    const struct view *view = LIST_AFTER(&dev->views.idle, &dev->views.idle, view, link);
+    const struct lane *lane = view->last_use.lane;
+    return !dev->info.has_device_events && lane && lane->kind == LANE_WIDE &&
+           !mark_has_passed(view->last_use);
 }
 
 /* A poll moves holes, so it comes before any plan is made. A large request needs none while its own
  * lane has freed all there is. */
 static kintsu_status catch_up(struct device *dev, const struct want *want) {
-    if (dev->crowded) TRY(thin_out_crowd(dev));
     uint64_t max_views = device_option(dev, OPT_MAX_VIEWS);
-    if (dev->views.idle_count > 2 * max_views + VIEW_BACKLOG)
+    bool backlog = dev->views.idle_count > 2 * max_views + VIEW_BACKLOG;
+    if (dev->crowded || (backlog && oldest_view_needs_synchronizing(dev))) TRY(thin_out_crowd(dev));
+    if (backlog)
         TRY(pending_poll(dev, REACH_KEPT));
     else if (dev->views.idle_count > max_views || want->heap->index != HEAP_LARGE ||
              dev->holds_may_end || !is_only_busy_lane(dev, want->lane) ||

@@ -11,19 +11,27 @@
 /* An id is a serial number times MAX_DEVICES, plus the device. */
 static _Atomic uint64_t last_serial;
 
+kintsu_status pool_create(struct device *dev, struct pool **out) {
+    struct pool *pool = host_alloc(sizeof *pool);
+    kintsu_status status = pool ? heap_init(dev, &pool->heap, MAIN_HEAPS) : KINTSU_ERR_HOST_MEMORY;
+    if (status != KINTSU_OK) {
+        host_free(pool);
+        return status;
+    }
+    pool->heap.pool = pool;
+    pool->id = ++last_serial * MAX_DEVICES + (uint64_t)dev->index;
+    *out = pool;
+    return KINTSU_OK;
+}
+
 kintsu_status kintsu_pool_create(int device, kintsu_pool *id) {
     if (!id) return fail(KINTSU_ERR_ARGUMENT, "there is no place to store the pool");
     *id = 0;
     struct device *dev;
+    struct pool *pool;
     TRY(core_lock_device(device, &dev));
-    struct pool *pool = host_alloc(sizeof *pool);
-    kintsu_status status = pool ? heap_init(dev, &pool->heap, MAIN_HEAPS) : KINTSU_ERR_HOST_MEMORY;
-    if (status == KINTSU_OK) {
-        pool->heap.pool = pool;
-        *id = pool->id = ++last_serial * MAX_DEVICES + (uint64_t)dev->index;
-    } else {
-        host_free(pool);
-    }
+    kintsu_status status = pool_create(dev, &pool);
+    if (status == KINTSU_OK) *id = pool->id;
     device_unlock(dev);
     return status;
 }
@@ -35,7 +43,8 @@ kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool)
         device_lock(*dev);
         LIST_EACH(heap, heap, &(*dev)->heaps, link) {
             *pool = heap->pool;
-            if (*pool && (*pool)->id == id && !(*pool)->released) return KINTSU_OK;
+            if (*pool && (*pool)->id == id && !(*pool)->released && !pool_is_named(*pool))
+                return KINTSU_OK;
         }
         device_unlock(*dev);
     }
@@ -179,7 +188,7 @@ kintsu_status pool_freeing_lane(struct device *dev, struct pool *pool, const str
 /* ---- Releasing ---- */
 
 /* Replays run on streams that we never see, on any device that can reach the pool. */
-static kintsu_status release(struct device *dev, struct pool *pool) {
+kintsu_status pool_release(struct device *dev, struct pool *pool) {
     if (pool->capture_end)
         return fail(KINTSU_ERR_BUSY, "pool %" PRIu64 " is in a capture: call kintsu_capture_end",
                     pool->id);
@@ -202,7 +211,7 @@ kintsu_status kintsu_pool_release(kintsu_pool id) {
     struct device *dev;
     struct pool *pool;
     TRY(pool_lock(id, &dev, &pool));
-    kintsu_status status = release(dev, pool);
+    kintsu_status status = pool_release(dev, pool);
     if (status == KINTSU_OK) pending_poll_quietly(dev, REACH_DEVICES);
     device_unlock(dev);
     return status;

@@ -2,6 +2,7 @@
 #ifndef KINTSU_POOL_H
 #define KINTSU_POOL_H
 
+#include "framework/framework.h"
 #include "streams.h"
 
 struct pool {
@@ -9,6 +10,10 @@ struct pool {
     kintsu_pool id;
     bool released;
     unsigned requests; /* Those in progress, which may have dropped the lock. */
+
+    /* Of a framework's pool: see framework/named_pools.h. */
+    kintsu_pool_name name;
+    kintsu_stream only_stream;
 
     /* While a capture is announced. */
     struct lane *capture_end; /* Passes when it ends. NULL if there is none. */
@@ -23,7 +28,20 @@ struct pool {
     ARRAY(struct mark) replays;
 };
 
-/* Locks the pool's device, if the pool exists and has not been released. */
+static inline bool pool_name_is_set(kintsu_pool_name name) {
+    return name.first || name.second;
+}
+
+static inline bool pool_is_named(const struct pool *pool) {
+    return pool_name_is_set(pool->name);
+}
+
+kintsu_status pool_create(struct device *dev, struct pool **out);
+
+/* May destroy it. */
+kintsu_status pool_release(struct device *dev, struct pool *pool);
+
+/* Locks the pool's device, if the pool exists, has not been released and is no framework's. */
 kintsu_status pool_lock(kintsu_pool id, struct device **dev, struct pool **pool);
 
 /* The pool that was announced for the capture that `use` is in, or NULL. */

@@ -146,8 +146,8 @@ void sheet_note_peak(struct device *dev) {
     if (dev->reserved > dev->at_peak.reserved) dev->at_peak = sheet_now(dev);
 }
 
-uint64_t sheet_free_page_bytes(const struct device *dev) {
-    uint64_t bytes = 0;
+kintsu_spare sheet_spare(const struct device *dev) {
+    kintsu_spare spare = {0};
     LIST_EACH(heap, heap, &dev->heaps, link) {
         if (heap->pool && !heap->pool->released) continue;
         LIST_EACH(region, region, &heap->regions, link) {
@@ -156,9 +156,15 @@ uint64_t sheet_free_page_bytes(const struct device *dev) {
                 uint64_t start = span->addr;
                 while (is_unused(span->next))
                     span = span->next;
-                bytes += extent_size(pages_inside(heap, start, span_end(span)));
+                uint64_t bytes = span_end(span) - start;
+                uint64_t whole = bytes < dev->info.granularity
+                                     ? 0
+                                     : extent_size(pages_inside(heap, start, span_end(span)));
+                spare.in_whole_pages += whole;
+                spare.split_bytes += bytes - whole;
+                spare.split_runs += bytes > whole;
             }
         }
     }
-    return bytes;
+    return spare;
 }

@@ -3,6 +3,7 @@
 #define KINTSU_SHEET_H
 
 #include "device.h"
+#include "framework/framework.h"
 
 /* Part of a region. A live one is `span`; free ones may cover several spans or part of one. */
 struct sheet_range {
@@ -31,7 +32,7 @@ kintsu_sheet sheet_now(struct device *dev);
 /* Keeps the sheet if `reserved` is at a new peak. */
 void sheet_note_peak(struct device *dev);
 
-/* The pages that would be idle if all queued work ended. */
-uint64_t sheet_free_page_bytes(const struct device *dev);
+/* What would be idle and split if all queued work ended. */
+kintsu_spare sheet_spare(const struct device *dev);
 
 #endif

@@ -7,18 +7,6 @@
 #include "sheet.h"
 #include "sized.h"
 
-/* Runs `action` under the device's lock if the device is open. Looking must not make a context. */
-static kintsu_status if_open(int *index, kintsu_status (*action)(struct device *, void *),
-                             void *data) {
-    TRY(core_resolve_device(index));
-    struct device *dev = core_device(*index);
-    if (!dev) return KINTSU_OK;
-    device_lock(dev);
-    kintsu_status status = action(dev, data);
-    device_unlock(dev);
-    return status;
-}
-
 static kintsu_status read_stats(struct device *dev, void *data) {
     uint64_t free_bytes;
     TRY(pending_poll(dev, REACH_STREAMS));
@@ -66,7 +54,7 @@ static kintsu_status read_stats(struct device *dev, void *data) {
 kintsu_status kintsu_get_stats(int device, kintsu_stats *out) {
     TRY(SIZED_CHECK(out, kintsu_stats));
     kintsu_stats stats = {.struct_size = sizeof stats};
-    TRY(if_open(&device, read_stats, &stats));
+    TRY(core_if_open(&device, read_stats, &stats));
     stats.device = device;
     sized_write(out, &stats);
     return KINTSU_OK;
@@ -83,7 +71,7 @@ static kintsu_status reset_peaks(struct device *dev, void *unused) {
 }
 
 kintsu_status kintsu_reset_peaks(int device) {
-    return if_open(&device, reset_peaks, NULL);
+    return core_if_open(&device, reset_peaks, NULL);
 }
 
 /* The visitor runs without the lock, so it is shown a copy. */
@@ -134,7 +122,7 @@ static kintsu_status take_snapshot(struct device *dev, void *data) {
 kintsu_status kintsu_walk(int device, kintsu_visitor visit, void *user) {
     if (!visit) return fail(KINTSU_ERR_ARGUMENT, "the visitor is NULL");
     struct snapshot snapshot = {0};
-    kintsu_status status = if_open(&device, take_snapshot, &snapshot);
+    kintsu_status status = core_if_open(&device, take_snapshot, &snapshot);
     for (size_t i = 0; status == KINTSU_OK && i < snapshot.ranges.count; i++)
         if (!visit(&snapshot.ranges.items[i], user)) break;
     host_free(snapshot.ranges.items);

@@ -22,6 +22,13 @@ static kintsu_status create_stream_lane(struct device *dev, enum lane_kind kind,
     return KINTSU_OK;
 }
 
+kintsu_status streams_widen(struct device *dev, struct lane *lane) {
+    if (LIKELY(lane->owner != lane)) return KINTSU_OK;
+    TRY(lane_create(dev, LANE_WIDE, lane->device, &lane->owner));
+    lane->owner->refs++;
+    return KINTSU_OK;
+}
+
 kintsu_status streams_init(struct device *dev) {
     dev->lanes_until_reap = REAP_INTERVAL;
     TRY(create_stream_lane(dev, LANE_ATTACHED, dev->index, STREAM_LEGACY, &dev->legacy));
@@ -105,8 +112,9 @@ static kintsu_status observe(struct device *dev, struct lane *lane, struct strea
                                         &use->capture));
     struct pool *pool = NULL;
     if (use->capture) TRY(pool_for_capture(dev, use, &pool));
-    /* CUDA does not say which capture an invalidated one was. */
-    bool announced = pool || (use->capture == CAPTURE_UNNAMED && gate_is_shut(lane->device));
+    /* CUDA does not say which capture an invalidated one was, nor a framework which is its own. */
+    bool announced = pool || dev->framework_captures ||
+                     (use->capture == CAPTURE_UNNAMED && gate_is_shut(lane->device));
     pending_note_capture(dev, lane->handle, use->capture && !announced);
     if (use->capture || lane->kind != LANE_PLAIN) return KINTSU_OK;
     return lane_fence(dev, lane);
@@ -125,11 +133,10 @@ static kintsu_status observe_legacy(struct device *dev, struct stream_use *use) 
     return status;
 }
 
-static kintsu_status resolve_default(struct device *dev, kintsu_stream stream,
+static kintsu_status resolve_default(struct device *dev, kintsu_stream stream, int device,
                                      struct stream_use *use) {
     const struct driver *driver = dev->driver;
-    int device;
-    TRY(driver->current_device(driver->ctx, &device));
+    if (device == KINTSU_CURRENT_DEVICE) TRY(driver->current_device(driver->ctx, &device));
     /* To the runtime, no context means device 0. It must not be given one if it has no use for this
      * memory. */
     if (device < 0) device = dev->access_mask & bit(0) ? 0 : dev->index;
@@ -156,7 +163,12 @@ static kintsu_status find_created(const struct device *dev, kintsu_stream stream
 }
 
 kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, struct stream_use *use) {
-    if (stream_is_default(stream)) return resolve_default(dev, stream, use);
+    return streams_resolve_on(dev, stream, KINTSU_CURRENT_DEVICE, use);
+}
+
+kintsu_status streams_resolve_on(struct device *dev, kintsu_stream stream, int device,
+                                 struct stream_use *use) {
+    if (stream_is_default(stream)) return resolve_default(dev, stream, device, use);
     uint64_t key = 0;
     struct lane *lane;
     TRY(find_created(dev, stream, &key, &lane));
@@ -239,7 +251,7 @@ kintsu_status streams_check_attachment(struct device *dev, struct lane *lane) {
     return KINTSU_OK;
 }
 
-static kintsu_status attach(struct device *dev, kintsu_stream stream) {
+kintsu_status streams_attach(struct device *dev, kintsu_stream stream) {
     uint64_t key;
     uint64_t context;
     TRY(context_of(dev, &context));
@@ -269,7 +281,7 @@ kintsu_status kintsu_stream_attach(kintsu_stream stream) {
     struct device *dev;
     TRY(driver->stream_device(driver->ctx, stream, &device));
     TRY(core_lock_device(device, &dev));
-    kintsu_status status = attach(dev, stream);
+    kintsu_status status = streams_attach(dev, stream);
     device_unlock(dev);
     return status;
 }

@@ -37,6 +37,16 @@ kintsu_status streams_init(struct device *dev);
  * of the current device. May delete lanes that have no reference. */
 kintsu_status streams_resolve(struct device *dev, kintsu_stream stream, struct stream_use *use);
 
+/* The same, where a default stream is that of `device`, which may be KINTSU_CURRENT_DEVICE. */
+kintsu_status streams_resolve_on(struct device *dev, kintsu_stream stream, int device,
+                                 struct stream_use *use);
+
+/* The stream is a created one of this device. */
+kintsu_status streams_attach(struct device *dev, kintsu_stream stream);
+
+/* Gives a stream's lane a LANE_WIDE twin, unless it has a twin. */
+kintsu_status streams_widen(struct device *dev, struct lane *lane);
+
 /* Detaches the lane if a device reset has destroyed its stream. */
 kintsu_status streams_check_attachment(struct device *dev, struct lane *lane);
 

@@ -1,5 +1,6 @@
 #include "wait.h"
 
+#include "block.h"
 #include "gate.h"
 #include "pool.h"
 
@@ -105,6 +106,17 @@ kintsu_status wait_briefly(struct device *dev, const struct wait *wait, bool *wa
     if (!*waited) return KINTSU_OK;
     if (dev->passes == passes && !dev->holds_may_end) TRY(wait_for_lane(dev, lane, wait->reach));
     return pending_poll(dev, REACH_STREAMS);
+}
+
+kintsu_status wait_for_holds(struct device *dev, const struct heap *heap) {
+    TRY(pending_poll(dev, REACH_STREAMS));
+    uint64_t mask = 0;
+    LIST_EACH(notes, notes, &dev->holds, hold) {
+        for (uint32_t i = 0; block_heap(dev, notes->block) == heap && i < notes->mark_count; i++)
+            mask |= bit(notes->marks[i].lane->device);
+    }
+    bool done;
+    return mask ? pending_try_synchronize(dev, mask, &done) : KINTSU_OK;
 }
 
 void wait_give_up(struct device *dev) {

@@ -2,6 +2,7 @@
 #include "state.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -146,6 +147,20 @@ bool sim_set_outside_bytes(struct sim *sim, int device, uint64_t bytes) {
     return true;
 }
 
+static uint64_t add_handle(struct sim *sim, int device, uint64_t bytes, int foreign_file,
+                           uint64_t file_offset) {
+    struct sim_handle *handle = sim_alloc(sizeof *handle);
+    *handle = (struct sim_handle){.id = ++sim->last_id,
+                                  .bytes = bytes,
+                                  .file_offset = file_offset,
+                                  .foreign_file = foreign_file,
+                                  .references = 1,
+                                  .device = device};
+    sim_index_add(&sim->handles, handle->id, handle);
+    sim->counts.handles++;
+    return handle->id;
+}
+
 static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *id) {
     struct sim *sim = ctx;
     SIM_LOCKED(sim);
@@ -158,28 +173,21 @@ static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *id)
     if (sim->config.backed && ftruncate(sim->backing_file, (off_t)(sim->backing_bytes + bytes)))
         return fail(KINTSU_ERR_NO_MEMORY, "the host cannot back %" PRIu64 " more bytes", bytes);
 
-    struct sim_handle *handle = sim_alloc(sizeof *handle);
-    *handle = (struct sim_handle){.id = ++sim->last_id,
-                                  .bytes = bytes,
-                                  .file_offset = sim->backing_bytes,
-                                  .references = 1,
-                                  .device = device};
-    sim_index_add(&sim->handles, handle->id, handle);
+    *id = add_handle(sim, device, bytes, -1, sim->backing_bytes);
     sim->backing_bytes += bytes;
     sim->devices[device].held_bytes += bytes;
     struct sim_counts *counts = &sim->counts;
     counts->creates++;
-    counts->handles++;
     counts->handle_bytes += bytes;
     if (counts->handle_bytes > counts->peak_handle_bytes)
         counts->peak_handle_bytes = counts->handle_bytes;
-    *id = handle->id;
     return KINTSU_OK;
 }
 
 static void drop_handle(void *record) {
     struct sim_handle *handle = record;
     if (--handle->references) return;
+    if (handle->foreign_file >= 0) close(handle->foreign_file);
     free(handle->usage.spans);
     free(handle);
 }
@@ -198,18 +206,46 @@ static kintsu_status release(void *ctx, int device, uint64_t id) {
     SIM_LOCKED(sim);
     struct sim_handle *handle = NULL;
     TRY(find_handle(sim, "release", device, id, &handle));
+    uint64_t own_bytes = handle->foreign_file < 0 ? handle->bytes : 0;
     /* The real driver would keep the memory until the last unmap, unseen by the accounts. */
     if (handle->mapped_count)
         sim_flag(sim, "release of handle %" PRIu64 ", which is still mapped", id);
-    else if (sim->config.backed)
+    else if (sim->config.backed && own_bytes)
         (void)fallocate(sim->backing_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                         (off_t)handle->file_offset, (off_t)handle->bytes);
     sim_index_remove(&sim->handles, id);
-    sim->devices[device].held_bytes -= handle->bytes;
+    sim->devices[device].held_bytes -= own_bytes;
     sim->counts.releases++;
     sim->counts.handles--;
-    sim->counts.handle_bytes -= handle->bytes;
+    sim->counts.handle_bytes -= own_bytes;
     drop_handle(handle);
+    return KINTSU_OK;
+}
+
+/* The descriptor is the backing file opened anew, and its position says where the page is. */
+static kintsu_status export_page(void *ctx, int device, uint64_t id, int *fd) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    struct sim_handle *handle = NULL;
+    TRY(find_handle(sim, "export_page", device, id, &handle));
+    if (!sim->config.backed || handle->foreign_file >= 0)
+        return fail(KINTSU_ERR_UNSUPPORTED, "only a backed simulator's own pages can be shared");
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", sim->backing_file);
+    *fd = open(path, O_RDWR | O_CLOEXEC);
+    if (*fd < 0) return refuse("export_page", 0, handle->bytes, "no file descriptor");
+    (void)lseek(*fd, (off_t)handle->file_offset, SEEK_SET);
+    return KINTSU_OK;
+}
+
+static kintsu_status import_page(void *ctx, int device, int fd, uint64_t bytes, uint64_t *id) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "import_page", device));
+    off_t offset = lseek(fd, 0, SEEK_CUR);
+    int file = offset < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (file < 0) return refuse("import_page", 0, bytes, "a bad file descriptor");
+    *id = add_handle(sim, device, bytes, file, (uint64_t)offset);
     return KINTSU_OK;
 }
 
@@ -240,8 +276,9 @@ static kintsu_status map(void *ctx, int device, uint64_t addr, uint64_t bytes, u
     if (!reservation) return refuse("map", addr, bytes, "not inside one reservation");
     for (uint64_t at = addr; at < addr + bytes; at += sim->config.granularity)
         if (sim_mapping_at(sim, at)) return refuse("map", addr, bytes, "it overlaps a mapping");
-    if (sim->config.backed && mmap(pointer_to(addr), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED,
-                                   sim->backing_file, (off_t)handle->file_offset) == MAP_FAILED)
+    int file = handle->foreign_file < 0 ? sim->backing_file : handle->foreign_file;
+    if (sim->config.backed && mmap(pointer_to(addr), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, file,
+                                   (off_t)handle->file_offset) == MAP_FAILED)
         return fail(KINTSU_ERR_NO_MEMORY, "the host cannot hold another mapping");
 
     struct sim_mapping *mapping = sim_alloc(sizeof *mapping);
@@ -333,6 +370,8 @@ void sim_memory_fill_table(struct driver *driver) {
     driver->map = map;
     driver->unmap = unmap;
     driver->set_access = set_access;
+    driver->export_page = export_page;
+    driver->import_page = import_page;
 }
 
 static void drop_granule(void *mapping) {

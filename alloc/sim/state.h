@@ -78,6 +78,7 @@ struct sim_usage {
 struct sim_handle {
     uint64_t id, bytes;
     uint64_t file_offset; /* In backed mode. */
+    int foreign_file;     /* -1 unless imported. */
     size_t references;    /* One until it is released, and one for each mapping record. */
     size_t mapped_count;
     int device;

@@ -1,8 +1,9 @@
-# Both libraries define exactly the header's functions, and the shared one needs next to nothing.
+# Both libraries define exactly the headers' functions, and the shared one needs next to nothing.
 cmake_minimum_required(VERSION 3.22)
 
 file(READ ${HEADER} header)
-string(REGEX MATCHALL "\nKINTSU_API [^(]*" declared "${header}")
+file(READ ${FRAMEWORK_HEADER} framework_header)
+string(REGEX MATCHALL "\nKINTSU_API [^(]*" declared "${header}${framework_header}")
 list(TRANSFORM declared REPLACE ".*[ *]" "")
 list(SORT declared)
 

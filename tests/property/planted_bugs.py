@@ -39,7 +39,7 @@ class Copy:
         for part in ["include", "alloc", "tests/support", "tests/property"]:
             shutil.copytree(ROOT / part, folder / part)
         self.check = output_of(["pkg-config", "--cflags", "--libs", "check"], folder).split()
-        patterns = ["alloc/*.c", "alloc/sim/*.c", "tests/property/*.c", "tests/support/harness.c"]
+        patterns = ["alloc/**/*.c", "tests/property/*.c", "tests/support/harness.c"]
         sources = [source for pattern in patterns for source in sorted(folder.glob(pattern))]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(self.compile, sources))

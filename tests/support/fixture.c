@@ -131,6 +131,12 @@ char *take_as(kintsu_request request) {
     return remember(block);
 }
 
+char *take_tensor(kintsu_device_stream stream, size_t size, uint64_t pool) {
+    void *block;
+    OK(kintsu_framework_allocate(&block, size, &stream, (kintsu_pool_name){0, pool}));
+    return remember(block);
+}
+
 kintsu_status try_request(kintsu_request request) {
     void *block = &block;
     request.struct_size = sizeof request;

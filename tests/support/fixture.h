@@ -4,6 +4,7 @@
 #ifndef KINTSU_TESTS_FIXTURE_H
 #define KINTSU_TESTS_FIXTURE_H
 
+#include "framework/framework.h"
 #include "harness.h"
 #include "internal.h"
 
@@ -58,6 +59,9 @@ char *take(size_t size);
 char *take_on(kintsu_stream stream, size_t size);
 char *take_as(kintsu_request request);
 #define TAKE(...) take_as((kintsu_request){__VA_ARGS__})
+
+/* As PyTorch allocates. A `pool` of zero is the main heap. */
+char *take_tensor(kintsu_device_stream stream, size_t size, uint64_t pool);
 
 /* kintsu_allocate, for a request that should fail. Checks that it then gives NULL. */
 kintsu_status try_request(kintsu_request request);

@@ -1,0 +1,144 @@
+#include "origin.h"
+
+#include "../block.h"
+#include "../core.h"
+#include "../pool.h"
+#include "labels.h"
+
+static _Atomic uint64_t last_serial, steps;
+static const kintsu_site_source *_Atomic site_source;
+
+/* Written with every device locked. */
+static struct {
+    kintsu_piece_visitor visit;
+    void *user;
+    uint64_t number;
+} observer;
+
+void kintsu_framework_set_site_source(const kintsu_site_source *source) {
+    site_source = source;
+}
+
+uint64_t kintsu_framework_last_serial(void) {
+    return last_serial;
+}
+
+void kintsu_framework_mark_step(void) {
+    steps++;
+}
+
+uint64_t kintsu_framework_steps(void) {
+    return steps;
+}
+
+void origin_locate(const void **site, const void **stack) {
+    const kintsu_site_source *source = site_source;
+    *stack = NULL;
+    if (source) source->locate(site, stack);
+}
+
+const char *origin_describe(const void *site) {
+    const kintsu_site_source *source = site_source;
+    return source ? source->describe(site) : NULL;
+}
+
+kintsu_piece piece_of_range(const struct device *dev, const struct heap *heap,
+                            kintsu_piece_kind kind, uint64_t addr, uint64_t bytes) {
+    kintsu_piece piece = {.kind = kind,
+                          .device = dev->index,
+                          .address = addr,
+                          .size = bytes,
+                          .in_small_heap = heap->index == HEAP_SMALL};
+    if (heap->pool) {
+        piece.pool = heap->pool->name;
+        piece.stream = heap->pool->only_stream;
+    }
+    return piece;
+}
+
+kintsu_piece piece_of_block(const struct device *dev, const struct span *block,
+                            kintsu_piece_kind kind) {
+    kintsu_piece piece =
+        piece_of_range(dev, block_heap(dev, block), kind, block->addr, block->size);
+    const struct origin *origin = block_origin(block);
+    piece.requested = origin ? origin->requested : block_requested(block);
+    piece.site = block->block.site;
+    piece.stitched = block_view(block) != NULL;
+    if (origin) {
+        piece.stream = origin->stream;
+        piece.serial = origin->serial;
+        piece.step = origin->step;
+        piece.stack = origin->stack;
+    }
+    return piece;
+}
+
+void origin_pages_changed(const struct device *dev, const struct heap *heap, kintsu_piece_kind kind,
+                          uint64_t addr, uint64_t bytes) {
+    if (!observer.visit) return;
+    kintsu_piece piece = piece_of_range(dev, heap, kind, addr, bytes);
+    observer.visit(&piece, observer.user);
+}
+
+static bool is_observed(const struct span *block) {
+    return observer.visit && block_origin(block)->observer == observer.number;
+}
+
+static void tell_of_block(const struct device *dev, const struct span *block,
+                          kintsu_piece_kind kind) {
+    kintsu_piece piece = piece_of_block(dev, block, kind);
+    observer.visit(&piece, observer.user);
+}
+
+static void tell_of_loans(const struct device *dev, const struct span *block,
+                          kintsu_piece_kind kind) {
+    const struct view *view = block_view(block);
+    for (uint32_t i = 0; view && i < view->lent_count; i++) {
+        const struct view_range *range = &view->ranges[i];
+        origin_pages_changed(dev, range->heap, kind, range->lent->addr, range->lent->size);
+    }
+}
+
+void origin_begin(struct device *dev, struct span *block, kintsu_stream stream, const void *stack) {
+    block_notes(dev, block)->origin = (struct origin){
+        .serial = atomic_fetch_add_explicit(&last_serial, 1, memory_order_relaxed) + 1,
+        .step = atomic_load_explicit(&steps, memory_order_relaxed),
+        .requested = block_requested(block),
+        .stream = stream,
+        .stack = stack,
+        .label = labels_add(block_requested(block)),
+        .observer = observer.number,
+    };
+    if (!observer.visit) return;
+    tell_of_loans(dev, block, KINTSU_PIECE_LENT);
+    tell_of_block(dev, block, KINTSU_PIECE_LIVE);
+}
+
+void origin_freed(const struct device *dev, const struct span *block) {
+    labels_remove(block_origin(block)->label, block_origin(block)->requested);
+    if (is_observed(block)) tell_of_block(dev, block, KINTSU_PIECE_HELD);
+}
+
+void origin_ended(const struct device *dev, const struct span *block) {
+    if (!is_observed(block)) return;
+    tell_of_block(dev, block, KINTSU_PIECE_FREE);
+    tell_of_loans(dev, block, KINTSU_PIECE_RETURNED);
+}
+
+kintsu_status kintsu_framework_observe(kintsu_piece_visitor visit, void *user) {
+    TRY(core_usable());
+    core_lock_all();
+    observer.visit = visit;
+    observer.user = user;
+    observer.number++;
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        const struct device *dev = core_device(lowest_bit(mask));
+        LIST_EACH(heap, heap, &dev->heaps, link) {
+            for (size_t i = 0; i < heap->pages.count; i++)
+                origin_pages_changed(dev, heap, KINTSU_PIECE_MAPPED, heap->pages.items[i].addr,
+                                     heap->pages.items[i].size);
+        }
+    }
+    core_unlock_all();
+    return KINTSU_OK;
+}

@@ -1,0 +1,165 @@
+/* Writing tickets, and handing out their pages. */
+#include "../block.h"
+#include "../core.h"
+#include "../pages.h"
+#include "ticket.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+/* Receivers are served in turn, so this is how long a stopped one can delay the others. */
+#define RECEIVER_TIMEOUT_SECONDS 20
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct ticket blank; /* Constant once there is a listener. */
+static int listener = -1;
+
+/* The page that holds the block's byte at `addr`, and where in the page that is. */
+static const struct page *page_at(const struct device *dev, const struct span *block, uint64_t addr,
+                                  uint64_t *offset) {
+    const struct heap *heap = block_heap(dev, block);
+    const struct view *view = block_view(block);
+    if (view) {
+        const struct view_range *range = view->ranges;
+        for (addr -= view->addr; addr >= range->bytes; range++)
+            addr -= range->bytes;
+        heap = range->heap;
+        addr += range->home;
+    }
+    const struct page *page = pages_find(heap, addr);
+    *offset = addr - page->addr;
+    return page;
+}
+
+/* Exports the page that starts `position` bytes into the ticket's pages. */
+static kintsu_status export_at(struct device *dev, const struct ticket *ticket, uint64_t position,
+                               uint64_t *bytes, int *fd) {
+    const struct span *block = table_get(&dev->blocks, ticket->address);
+    const struct origin *origin = block ? block_origin(block) : NULL;
+    if (!origin || origin->serial != ticket->serial)
+        return fail(KINTSU_ERR_POINTER, "the block has been freed");
+    uint64_t offset;
+    (void)page_at(dev, block, block->addr, &offset);
+    if (position >= offset + block->size)
+        return fail(KINTSU_ERR_ARGUMENT, "the ticket asks for more than its block");
+    const struct page *page = page_at(dev, block, block->addr - offset + position, &offset);
+    TRY(dev->driver->export_page(dev->driver->ctx, dev->index, page->handle, fd));
+    *bytes = page->size;
+    return KINTSU_OK;
+}
+
+static void serve(int connection) {
+    struct ticket ticket;
+    if (!ticket_trust_peer(connection, RECEIVER_TIMEOUT_SECONDS) ||
+        recv(connection, &ticket, sizeof ticket, 0) != sizeof ticket ||
+        ((ticket.secret[0] ^ blank.secret[0]) | (ticket.secret[1] ^ blank.secret[1])))
+        return;
+    struct device *dev = ticket.device < MAX_DEVICES ? core_device((int)ticket.device) : NULL;
+    for (uint64_t position = 0; dev && position < ticket.bytes;) {
+        struct ticket_reply reply = {0};
+        int fd = -1;
+        device_lock(dev);
+        kintsu_status status = export_at(dev, &ticket, position, &reply.page_bytes, &fd);
+        device_unlock(dev);
+        if (status != KINTSU_OK)
+            (void)snprintf(reply.problem, sizeof reply.problem, "%.240s", kintsu_last_error());
+        bool sent = ticket_send_reply(connection, &reply, status == KINTSU_OK ? fd : -1);
+        if (status != KINTSU_OK) return;
+        (void)close(fd);
+        if (!sent) return;
+        position += reply.page_bytes;
+    }
+}
+
+static void *listen_for_receivers(void *unused) {
+    for (;;) {
+        int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (connection >= 0) {
+            serve(connection);
+            (void)close(connection);
+        } else if (errno == EBADF || errno == ENOTSOCK || errno == EINVAL) {
+            return unused;
+        } else {
+            (void)usleep(10000); /* Short of descriptors or memory. */
+        }
+    }
+}
+
+/* A child that outlived this process would keep receivers waiting for an answer. */
+static void close_in_child(void) {
+    if (listener >= 0) (void)close(listener);
+    listener = -1;
+}
+
+/* The program's signals are not for this thread. */
+static bool start_thread(void) {
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    (void)sigfillset(&all);
+    (void)pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&thread, NULL, listen_for_receivers, NULL);
+    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error) (void)pthread_detach(thread);
+    errno = error;
+    return !error;
+}
+
+static kintsu_status start_listening(void) {
+    if (listener >= 0) return KINTSU_OK;
+    blank = (struct ticket){.prefix = KINTSU_TICKET_PREFIX, .version = TICKET_VERSION};
+    if (getentropy(blank.server, sizeof blank.server) ||
+        getentropy(blank.secret, sizeof blank.secret))
+        return ticket_system_error("cannot get random bytes for sharing memory");
+    struct sockaddr_un address;
+    socklen_t length = ticket_socket_address(&blank, &address);
+    listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (listener >= 0 && bind(listener, (struct sockaddr *)&address, length) == 0 &&
+        listen(listener, SOMAXCONN) == 0 && start_thread()) {
+        (void)pthread_atfork(NULL, NULL, close_in_child);
+        return KINTSU_OK;
+    }
+    kintsu_status status = ticket_system_error("cannot listen on a socket for sharing memory");
+    close_in_child();
+    return status;
+}
+
+/* Fills in the block's part of the ticket, if this device has a framework's block at `addr`. */
+static bool describe(struct device *dev, uint64_t addr, struct ticket *ticket, size_t *offset) {
+    const struct span *block = block_containing(dev, addr);
+    if (!block || !block_origin(block)) return false;
+    uint64_t lead;
+    uint64_t into_last;
+    (void)page_at(dev, block, block->addr, &lead);
+    const struct page *last = page_at(dev, block, span_end(block) - 1, &into_last);
+    ticket->address = block->addr;
+    ticket->serial = block_origin(block)->serial;
+    ticket->bytes = lead + block->size - 1 - into_last + last->size;
+    ticket->device = (uint64_t)dev->index;
+    *offset = lead + (addr - block->addr);
+    return true;
+}
+
+kintsu_status kintsu_framework_share(const void *ptr, char text[KINTSU_TICKET_BYTES],
+                                     size_t *offset) {
+    TRY(core_usable());
+    struct ticket ticket = {0};
+    bool found = false;
+    for (uint64_t mask = core_open_mask(); mask && !found; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        device_lock(dev);
+        found = describe(dev, (uintptr_t)ptr, &ticket, offset);
+        device_unlock(dev);
+    }
+    if (!found) return fail(KINTSU_ERR_POINTER, "%p is not in a live block of a framework", ptr);
+    (void)pthread_mutex_lock(&mutex);
+    kintsu_status status = start_listening();
+    if (status == KINTSU_OK) memcpy(&ticket, &blank, offsetof(struct ticket, address));
+    (void)pthread_mutex_unlock(&mutex);
+    memcpy(text, &ticket, sizeof ticket);
+    return status;
+}

@@ -1,0 +1,10 @@
+/* The part of a stream-ordered free that does not depend on who asks. */
+#ifndef KINTSU_FREE_H
+#define KINTSU_FREE_H
+
+#include "device.h"
+
+/* As block_free, for a block in any generation. Fences the streams that were recorded for it. */
+void free_block_at(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch);
+
+#endif

@@ -1,0 +1,331 @@
+/* A framework's streams and pools. */
+#include "support/fixture.h"
+
+enum {
+    DEFAULT_STREAM,
+    LASTING,
+    EXTERNAL,
+    FRAMEWORK_STREAMS
+};
+
+static const kintsu_pool_name pool_1 = {0, 1};
+
+static kintsu_device_stream stream_of(int kind) {
+    if (kind == DEFAULT_STREAM) return (kintsu_device_stream){0};
+    return (kintsu_device_stream){new_stream(PLAIN), 0, kind == LASTING};
+}
+
+static char *busy_tensor(kintsu_device_stream stream, size_t size, uint64_t pool) {
+    char *block = take_tensor(stream, size, pool);
+    use(stream.handle, block);
+    return block;
+}
+
+static void drop(char *block) {
+    OK(kintsu_framework_free(block));
+}
+
+static void begin_capture(kintsu_device_stream stream) {
+    OK(kintsu_framework_capture_begin(0));
+    sim_capture_begin(sim, stream.handle);
+}
+
+static struct sim_graph *end_capture(kintsu_device_stream stream) {
+    struct sim_graph *graph = sim_capture_end(sim, stream.handle);
+    ck_assert_ptr_nonnull(graph);
+    OK(kintsu_framework_capture_end(0));
+    return graph;
+}
+
+START_TEST(the_own_stream_reuses_at_once_and_a_free_calls_no_driver) {
+    kintsu_device_stream stream = stream_of(_i);
+    char *block = busy_tensor(stream, 8 * MIB, 0);
+    uint64_t calls = sim_counts(sim).calls;
+    drop(block);
+    ck_assert_uint_eq(sim_counts(sim).calls, calls);
+    ck_assert_ptr_eq(busy_tensor(stream, 8 * MIB, 0), block);
+}
+
+START_TEST(a_reader_that_is_ordered_only_after_the_free_keeps_its_bytes) {
+    OK(kintsu_set_option("wait_timeout_ms", "0"));
+    kintsu_device_stream owner = stream_of(_i);
+    kintsu_device_stream reader = stream_of(LASTING);
+    kintsu_device_stream third = stream_of(LASTING);
+    char *block = take_tensor(owner, 8 * MIB, 0);
+    use(reader.handle, block);
+    drop(block);
+    sim_stream_wait(sim, owner.handle, reader.handle);
+    ck_assert(!aliases(busy_tensor(third, 8 * MIB, 0), block));
+    sim_finish_all(sim);
+    ck_assert(aliases(busy_tensor(third, 8 * MIB, 0), block));
+}
+
+START_TEST(a_trim_waits_for_such_a_reader) {
+    RESTART(.no_device_events = _i);
+    char *block = take_tensor(stream_of(LASTING), 8 * MIB, 0);
+    use(new_stream(PLAIN), block);
+    drop(block);
+    ck_assert_uint_eq(trim_to(0), 8 * MIB);
+}
+
+START_TEST(a_block_may_outlive_its_external_stream) {
+    kintsu_device_stream stream = stream_of(EXTERNAL);
+    char *block = busy_tensor(stream, 8 * MIB, 0);
+    sim_stream_destroy(sim, stream.handle);
+    drop(block);
+    kintsu_device_stream heir = stream_of(EXTERNAL);
+    ck_assert_ptr_eq(heir.handle, stream.handle);
+    busy_tensor(heir, 8 * MIB, 0);
+}
+
+START_TEST(a_recorded_stream_holds_the_block_back_from_its_own_stream) {
+    OK(kintsu_set_option("wait_timeout_ms", "0"));
+    uint64_t pool = (uint64_t)_i / FRAMEWORK_STREAMS;
+    kintsu_device_stream owner = stream_of(LASTING);
+    kintsu_device_stream reader = stream_of(_i % FRAMEWORK_STREAMS);
+    char *block = take_tensor(owner, 8 * MIB, pool);
+    use(reader.handle, block);
+    OK(kintsu_framework_record_stream(block, &reader));
+    drop(block);
+    ck_assert_ptr_ne(busy_tensor(owner, 8 * MIB, pool), block);
+    sim_finish_all(sim);
+    ck_assert_ptr_eq(busy_tensor(owner, 8 * MIB, pool), block);
+}
+
+START_TEST(recording_the_own_stream_holds_nothing_back) {
+    kintsu_device_stream stream = stream_of(_i % FRAMEWORK_STREAMS);
+    uint64_t pool = (uint64_t)_i / FRAMEWORK_STREAMS;
+    char *block = busy_tensor(stream, 8 * MIB, pool);
+    OK(kintsu_framework_record_stream(block, &stream));
+    drop(block);
+    ck_assert_ptr_eq(take_tensor(stream, 8 * MIB, pool), block);
+    ck_assert_uint_eq(stats().waits, 0);
+}
+
+START_TEST(a_default_stream_is_that_of_the_named_device) {
+    RESTART(.device_count = 2);
+    OK(kintsu_set_option("wait_timeout_ms", "0"));
+    OK(kintsu_enable_peer_access(0, 1));
+    kintsu_device_stream owner = stream_of(DEFAULT_STREAM);
+    char *block = take_tensor(owner, 8 * MIB, 0);
+    sim_set_device(sim, 1);
+    use(NULL, block);
+    ck_assert_int_eq(lookup(take_tensor(owner, 512, 0)).device, 0);
+    sim_set_device(sim, 0);
+    OK(kintsu_framework_record_stream(block, &(kintsu_device_stream){NULL, 1, true}));
+    drop(block);
+    ck_assert_ptr_ne(busy_tensor(owner, 8 * MIB, 0), block);
+}
+
+START_TEST(other_pointers_are_left_to_the_caller) {
+    kintsu_device_stream stream = stream_of(DEFAULT_STREAM);
+    char *tensor = take_tensor(stream, MIB, 0);
+    char *others[] = {take(MIB), tensor + 512, (char *)&stream};
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        REFUSED(kintsu_framework_free(others[i]), KINTSU_ERR_POINTER, "not a live block");
+        REFUSED(kintsu_framework_record_stream(others[i], &stream), KINTSU_ERR_POINTER, "");
+    }
+    drop(NULL);
+    ck_assert_ptr_null(take_tensor(stream, 0, 0));
+    ck_assert_uint_eq(stats().live_blocks, 2);
+}
+
+START_TEST(any_size_that_cannot_be_had_is_out_of_memory) {
+    const size_t sizes[] = {81 * GIB, (size_t)1 << 60, SIZE_MAX};
+    void *block;
+    REFUSED(kintsu_framework_allocate(&block, sizes[_i], &(kintsu_device_stream){0},
+                                      (kintsu_pool_name){0}),
+            KINTSU_ERR_NO_MEMORY, "out of memory");
+}
+
+START_TEST(a_generation_leaves_a_frameworks_block) {
+    kintsu_generation generation;
+    OK(kintsu_generation_begin(&generation));
+    char *block = take_tensor(stream_of(DEFAULT_STREAM), MIB, 0);
+    ck_assert_uint_eq(lookup(block).generation, generation);
+    OK(kintsu_generation_free(generation));
+    drop(block);
+}
+
+START_TEST(views_stay_bounded_without_device_events) {
+    RESTART(.no_device_events = true);
+    OK(kintsu_configure("max_views=0,thrash_percent=0"));
+    kintsu_device_stream stream = stream_of(DEFAULT_STREAM);
+    char *blocks[400];
+    for (int i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = take_tensor(stream, 2 * MIB, 0);
+    for (int i = 0; i < COUNT_OF(blocks); i += 2)
+        drop(blocks[i]);
+    for (size_t pages = 2; pages < 200; pages++)
+        drop(busy_tensor(stream, pages * 2 * MIB, 0));
+    ck_assert_uint_ge(stats().views_built, 150);
+    ck_assert_uint_le(stats().cached_views, 70);
+}
+
+/* ---- Pools ---- */
+
+START_TEST(a_graph_reuses_its_frees_and_keeps_them_from_everyone_else) {
+    kintsu_device_stream stream = stream_of(_i);
+    begin_capture(stream);
+    char *first = busy_tensor(stream, 8 * MIB, 1);
+    drop(first);
+    ck_assert_ptr_eq(busy_tensor(stream, 8 * MIB, 1), first);
+    drop(first);
+    struct sim_graph *graph = end_capture(stream);
+    ck_assert_uint_eq(trim_to(0), 0);
+    SHEET(.pooled = 8 * MIB);
+    sim_graph_launch(sim, graph, NULL);
+    ck_assert(!aliases(busy_tensor(stream, 8 * MIB, 0), first));
+    ck_assert(!aliases(busy_tensor(stream, 8 * MIB, 2), first));
+    sim_graph_destroy(graph);
+}
+
+START_TEST(the_branches_of_a_graph_do_not_share_memory) {
+    kintsu_device_stream origin = stream_of(LASTING);
+    kintsu_device_stream branch = stream_of(_i);
+    begin_capture(origin);
+    sim_stream_wait(sim, branch.handle, origin.handle);
+    drop(busy_tensor(origin, 8 * MIB, 1));
+    drop(busy_tensor(branch, 8 * MIB, 1));
+    sim_stream_wait(sim, origin.handle, branch.handle);
+    sim_graph_destroy(end_capture(origin));
+    SHEET(.pooled = 16 * MIB);
+}
+
+START_TEST(a_released_pool_outlasts_its_last_replay) {
+    RESTART(.no_device_events = _i);
+    kintsu_device_stream stream = stream_of(LASTING);
+    begin_capture(stream);
+    char *output = busy_tensor(stream, 8 * MIB, 1);
+    drop(busy_tensor(stream, 8 * MIB, 1));
+    struct sim_graph *graph = end_capture(stream);
+    sim_graph_launch(sim, graph, new_stream(PLAIN));
+    sim_graph_destroy(graph);
+    OK(kintsu_framework_release_pool(0, pool_1));
+    drop(take_tensor(stream, 2 * MIB, 0));
+    OK(kintsu_framework_trim_pools(0));
+    ck_assert_uint_eq(stats().now.reserved, 10 * MIB);
+
+    use(stream.handle, output);
+    drop(output);
+    ck_assert_uint_eq(trim_to(0), 10 * MIB);
+}
+
+START_TEST(a_name_starts_afresh_once_released) {
+    kintsu_device_stream stream = stream_of(LASTING);
+    char *survivor = take_tensor(stream, 512, 1);
+    OK(kintsu_framework_release_pool(0, pool_1));
+    ck_assert_uint_ne(lookup(take_tensor(stream, 512, 1)).pool, lookup(survivor).pool);
+}
+
+START_TEST(the_public_api_cannot_touch_a_frameworks_pool) {
+    kintsu_pool pool = lookup(take_tensor(stream_of(LASTING), 512, 1)).pool;
+    REFUSED(kintsu_pool_release(pool), KINTSU_ERR_STALE, "");
+}
+
+START_TEST(a_capture_that_the_framework_does_not_know_gets_lasting_memory) {
+    kintsu_device_stream stream = stream_of(_i);
+    char *earlier = busy_tensor(stream, 8 * MIB, 0);
+    drop(earlier);
+    sim_capture_begin(sim, stream.handle);
+    char *block = busy_tensor(stream, 8 * MIB, 0);
+    drop(block);
+    struct sim_graph *graph = sim_capture_end(sim, stream.handle);
+    ck_assert_ptr_nonnull(graph);
+    trim_to(0);
+    sim_graph_launch(sim, graph, stream.handle);
+    sim_graph_destroy(graph);
+    SHEET(.pooled = 8 * MIB);
+}
+
+START_TEST(memory_moves_between_streams_right_after_a_capture) {
+    kintsu_device_stream stream = stream_of(_i);
+    begin_capture(stream);
+    take_tensor(stream, 512, 1);
+    sim_graph_destroy(end_capture(stream));
+    char *block = take_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0);
+    drop(block);
+    ck_assert(aliases(take_tensor(stream_of(LASTING), 8 * MIB, 0), block));
+    REFUSED(kintsu_framework_capture_end(0), KINTSU_ERR_ARGUMENT, "no capture");
+}
+
+START_TEST(a_block_is_revived_only_where_its_pool_is_free) {
+    kintsu_device_stream stream = stream_of(EXTERNAL);
+    char *first = take_tensor(stream, 1000, 1);
+    char *second = take_tensor(stream, 1000, 1);
+    char *third = take_tensor(stream, 1000, 1);
+    drop(first);
+    drop(second);
+    sim_stream_destroy(sim, stream.handle);
+    REFUSED(kintsu_framework_revive(second, 1025, &stream, pool_1), KINTSU_ERR_POINTER, "not free");
+    REFUSED(kintsu_framework_revive(third, 1000, &stream, pool_1), KINTSU_ERR_POINTER, "not free");
+    REFUSED(kintsu_framework_revive(second, 1000, &stream, (kintsu_pool_name){1, 0}),
+            KINTSU_ERR_POINTER, "not free");
+    OK(kintsu_framework_revive(second, 1000, &stream, pool_1));
+    ck_assert_uint_eq(lookup(second).size, 1000);
+    ck_assert(!is_live(first));
+    drop(second);
+}
+
+START_TEST(reviving_waits_for_recorded_streams) {
+    kintsu_device_stream stream = stream_of(LASTING);
+    kintsu_device_stream reader = stream_of(LASTING);
+    char *block = take_tensor(stream, MIB, 1);
+    use(reader.handle, block);
+    OK(kintsu_framework_record_stream(block, &reader));
+    drop(block);
+    OK(kintsu_framework_revive(block, MIB, &stream, pool_1));
+    ck_assert(!sim_in_use(sim, block, MIB, 0));
+}
+
+START_TEST(a_revived_block_waits_for_very_many_streams) {
+    OK(kintsu_set_option("wait_timeout_ms", "0"));
+    kintsu_device_stream stream = stream_of(LASTING);
+    char *block = take_tensor(stream, 2 * MIB, 1);
+    drop(block);
+    OK(kintsu_framework_revive(block, 2 * MIB, &stream, pool_1));
+    kintsu_device_stream reader;
+    for (int i = 0; i < 40; i++) {
+        reader = stream_of(LASTING);
+        OK(kintsu_framework_record_stream(block, &reader));
+    }
+    use(reader.handle, block);
+    drop(block);
+    ck_assert_ptr_ne(busy_tensor(stream, 2 * MIB, 1), block);
+}
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("framework");
+    TCase *tests = fixture_case("framework");
+    tcase_add_loop_test(tests, the_own_stream_reuses_at_once_and_a_free_calls_no_driver, 0,
+                        FRAMEWORK_STREAMS);
+    tcase_add_loop_test(tests, a_reader_that_is_ordered_only_after_the_free_keeps_its_bytes, 0,
+                        FRAMEWORK_STREAMS);
+    tcase_add_loop_test(tests, a_trim_waits_for_such_a_reader, 0, 2);
+    tcase_add_test(tests, a_block_may_outlive_its_external_stream);
+    tcase_add_loop_test(tests, a_recorded_stream_holds_the_block_back_from_its_own_stream, 0,
+                        2 * FRAMEWORK_STREAMS);
+    tcase_add_loop_test(tests, recording_the_own_stream_holds_nothing_back, 0,
+                        2 * FRAMEWORK_STREAMS);
+    tcase_add_test(tests, a_default_stream_is_that_of_the_named_device);
+    tcase_add_test(tests, other_pointers_are_left_to_the_caller);
+    tcase_add_loop_test(tests, any_size_that_cannot_be_had_is_out_of_memory, 0, 3);
+    tcase_add_test(tests, a_generation_leaves_a_frameworks_block);
+    tcase_add_test(tests, views_stay_bounded_without_device_events);
+    tcase_add_loop_test(tests, a_graph_reuses_its_frees_and_keeps_them_from_everyone_else, LASTING,
+                        FRAMEWORK_STREAMS);
+    tcase_add_loop_test(tests, the_branches_of_a_graph_do_not_share_memory, LASTING,
+                        FRAMEWORK_STREAMS);
+    tcase_add_loop_test(tests, a_released_pool_outlasts_its_last_replay, 0, 2);
+    tcase_add_test(tests, a_name_starts_afresh_once_released);
+    tcase_add_test(tests, the_public_api_cannot_touch_a_frameworks_pool);
+    tcase_add_loop_test(tests, a_capture_that_the_framework_does_not_know_gets_lasting_memory,
+                        LASTING, FRAMEWORK_STREAMS);
+    tcase_add_loop_test(tests, memory_moves_between_streams_right_after_a_capture, LASTING,
+                        FRAMEWORK_STREAMS);
+    tcase_add_test(tests, a_block_is_revived_only_where_its_pool_is_free);
+    tcase_add_test(tests, reviving_waits_for_recorded_streams);
+    tcase_add_test(tests, a_revived_block_waits_for_very_many_streams);
+    suite_add_tcase(suite, tests);
+    return suite;
+}

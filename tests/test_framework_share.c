@@ -1,0 +1,162 @@
+/* Tickets. The receiver here is the sending process; the PyTorch tests use two. */
+#include "framework/ticket.h"
+#include "support/fixture.h"
+
+#include <dirent.h>
+#include <string.h>
+
+static const kintsu_device_stream default_stream = {0};
+
+struct shared {
+    char ticket[KINTSU_TICKET_BYTES];
+    size_t offset;
+};
+
+static struct shared share(const void *ptr) {
+    struct shared shared;
+    OK(kintsu_framework_share(ptr, shared.ticket, &shared.offset));
+    return shared;
+}
+
+static kintsu_status try_open(const struct shared *shared, void **base) {
+    return kintsu_framework_open_shared(0, shared->ticket, sizeof shared->ticket, base);
+}
+
+static char *open_shared(const struct shared *shared) {
+    void *base;
+    OK(try_open(shared, &base));
+    return base;
+}
+
+static void start_backed(void) {
+    RESTART(.backed = true, .granularity = 64 * KIB, .capacity_bytes = 64 * MIB, .device_count = 2);
+}
+
+/* Neither end lies on a page boundary. */
+static char *stitched_tensor(size_t size) {
+    char *blocks[6];
+    for (int i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = take_tensor(default_stream, 2 * MIB + 1536, 0);
+    for (int i = 1; i < COUNT_OF(blocks); i += 2)
+        OK(kintsu_framework_free(blocks[i]));
+    char *block = take_tensor(default_stream, size, 0);
+    ck_assert(lookup(block).stitched);
+    return block;
+}
+
+START_TEST(both_sides_see_the_same_bytes) {
+    start_backed();
+    size_t size = _i ? 6 * MIB - 1000 : 100000;
+    take_tensor(default_stream, 1000, 0);
+    char *block = _i ? stitched_tensor(size) : take_tensor(default_stream, size, 0);
+    for (size_t i = 0; i < size; i++)
+        block[i] = (char)(i % 251);
+    struct shared shared = share(block + 7);
+    uint64_t reserved = stats().now.reserved;
+    char *base = open_shared(&shared);
+    char *theirs = base + shared.offset - 7;
+    ck_assert(memcmp(theirs, block, size) == 0);
+    theirs[size - 1] = -1;
+    ck_assert(block[size - 1] == (char)-1);
+    ck_assert_uint_eq(stats().now.reserved, reserved);
+    OK(kintsu_enable_peer_access(0, 1));
+    ck_assert_uint_eq(place_of(theirs).access_mask, 3);
+    sim_launch(sim, new_stream(PLAIN), theirs, size, 1);
+    OK(kintsu_framework_close_shared(0, base));
+    ck_assert(!is_mapped(base));
+    REFUSED(kintsu_framework_close_shared(0, base), KINTSU_ERR_POINTER, "no shared memory");
+}
+
+START_TEST(closing_during_a_capture_is_put_off) {
+    start_backed();
+    struct shared shared = share(take_tensor(default_stream, 1000, 0));
+    char *base = open_shared(&shared);
+    kintsu_stream stream = new_stream(PLAIN);
+    OK(kintsu_framework_capture_begin(0));
+    sim_capture_begin(sim, stream);
+    OK(kintsu_framework_close_shared(0, base));
+    sim_graph_destroy(sim_capture_end(sim, stream));
+    OK(kintsu_framework_capture_end(0));
+    ck_assert(is_mapped(base));
+    trim_to(0);
+    ck_assert(!is_mapped(base));
+}
+
+START_TEST(a_ticket_does_not_open_the_next_block_at_its_address) {
+    start_backed();
+    char *block = take_tensor(default_stream, 1000, 0);
+    struct shared shared = share(block);
+    OK(kintsu_framework_free(block));
+    ck_assert_ptr_eq(take_tensor(default_stream, 1000, 0), block);
+    void *base;
+    REFUSED(try_open(&shared, &base), KINTSU_ERR_POINTER, "has been freed");
+}
+
+START_TEST(a_bad_ticket_is_refused_by_its_cause) {
+    static const struct {
+        size_t byte;
+        kintsu_status status;
+        const char *cause;
+    } cases[] = {
+        {0, KINTSU_ERR_ARGUMENT, "not a ticket"},
+        {offsetof(struct ticket, version), KINTSU_ERR_UNSUPPORTED, "another release"},
+        {offsetof(struct ticket, server), KINTSU_ERR_UNSUPPORTED, "has ended"},
+        {offsetof(struct ticket, secret), KINTSU_ERR_UNSUPPORTED, "did not arrive"},
+        {offsetof(struct ticket, bytes) + 2, KINTSU_ERR_POINTER, "more than its block"},
+        {offsetof(struct ticket, bytes) + 7, KINTSU_ERR_ARGUMENT, "damaged"},
+    };
+    start_backed();
+    struct shared shared = share(take_tensor(default_stream, 1000, 0));
+    void *base;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        struct shared bad = shared;
+        bad.ticket[cases[i].byte] ^= 4;
+        REFUSED(try_open(&bad, &base), cases[i].status, cases[i].cause);
+    }
+    REFUSED(kintsu_framework_open_shared(0, shared.ticket, 20, &base), KINTSU_ERR_ARGUMENT,
+            "damaged");
+    REFUSED(kintsu_framework_share(take(512), shared.ticket, &shared.offset), KINTSU_ERR_POINTER,
+            "not in a live block");
+}
+
+static int open_descriptors(void) {
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    while (readdir(folder)) /* NOLINT(concurrency-mt-unsafe) */
+        count++;
+    ck_assert_int_eq(closedir(folder), 0);
+    return count;
+}
+
+START_TEST(a_failure_at_any_step_leaks_nothing) {
+    start_backed();
+    struct shared shared = share(take_tensor(default_stream, 200000, 0));
+    int descriptors = open_descriptors();
+    uint64_t mappings = sim_counts(sim).mappings;
+    int failures = 0;
+    for (uint64_t nth = 1; nth <= 30; nth++) {
+        void *base;
+        (void)sim_fail_at(sim, nth, false);
+        failures += try_open(&shared, &base) != KINTSU_OK;
+        (void)sim_fail_at(sim, 0, false);
+        if (base) OK(kintsu_framework_close_shared(0, base));
+        /* This also waits until the sender has done with the failed attempt. */
+        OK(kintsu_framework_close_shared(0, open_shared(&shared)));
+        ck_assert_uint_eq(sim_counts(sim).mappings, mappings);
+    }
+    ck_assert_int_eq(failures, 1 + 4 * 4); /* A reservation, and four calls for each page. */
+    /* The sender may not have closed its last connection and page yet. */
+    ck_assert_int_le(open_descriptors(), descriptors + 2);
+}
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("framework_share");
+    TCase *tests = fixture_case("share");
+    tcase_add_loop_test(tests, both_sides_see_the_same_bytes, 0, 2);
+    tcase_add_test(tests, closing_during_a_capture_is_put_off);
+    tcase_add_test(tests, a_ticket_does_not_open_the_next_block_at_its_address);
+    tcase_add_test(tests, a_bad_ticket_is_refused_by_its_cause);
+    tcase_add_test(tests, a_failure_at_any_step_leaks_nothing);
+    suite_add_tcase(suite, tests);
+    return suite;
+}
