@@ -7,6 +7,8 @@ project(kintsu VERSION ${version} LANGUAGES C
 
 option(KINTSU_BUILD_COMMAND "Build the kintsu command" ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_BUILD_TESTS "Build the tests and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(KINTSU_BUILD_PYTHON "Build the Python package, which includes the command"
+       ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_CUDA "Build the GPU tests and benchmarks where nvcc works" ON)
 option(KINTSU_DEBUG "Turn on the assertions on the fast path" OFF)
 option(KINTSU_WERROR "Treat warnings as errors" OFF)
@@ -31,6 +33,12 @@ if(KINTSU_BUILD_COMMAND)
   add_subdirectory(tools)
 endif()
 
+# Python cannot load a library that was built with a sanitizer.
+if(KINTSU_BUILD_PYTHON AND KINTSU_BUILD_COMMAND AND NOT KINTSU_SANITIZE)
+  enable_language(CXX)
+  add_subdirectory(python)
+endif()
+
 if(KINTSU_BUILD_TESTS)
   enable_language(CXX)
   include(cmake/Cuda.cmake)
@@ -38,6 +46,7 @@ if(KINTSU_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(tests/property)
   add_subdirectory(tests/gpu)
+  add_subdirectory(tests/torch)
   add_subdirectory(bench/speed)
   add_subdirectory(examples)
 endif()

@@ -12,6 +12,7 @@ static const struct command {
     const char *name, *summary;
     enum exit_status (*run)(int argc, char **argv);
 } commands[] = {
+    {"run", "start a program with kintsu under its PyTorch and CuPy", command_run},
     {"replay", "run allocation traces through the allocator, with or without a GPU",
      command_replay},
     {"options", "list the allocator's options", command_options},

@@ -1,0 +1,33 @@
+/* Python call stacks, each stored once and for good. Looking one up takes no lock. */
+#ifndef KINTSU_FRAMES_SITES_H
+#define KINTSU_FRAMES_SITES_H
+
+#include "framework.h"
+
+enum rank {
+    RANK_PLUMBING, /* PyTorch and the standard library. */
+    RANK_LIBRARY,
+    RANK_USER
+};
+
+struct line {
+    uint64_t key;
+    const char *file, *function;
+    int number;
+    enum rank rank;
+};
+
+struct stack {
+    uint64_t key;
+    const struct site *site;
+    int depth;
+    const struct line *lines[]; /* Innermost first. */
+};
+
+extern const kintsu_site_source python_sites;
+
+/* A file has the rank of the first rule whose text is in its name, or else RANK_USER. Rules are
+ * added before the source is first used. False if there is no room. */
+bool sites_add_rule(const char *text, enum rank rank);
+
+#endif

@@ -1,0 +1,38 @@
+"""A CUDA allocator that stitches free fragments back together, for PyTorch and CuPy.
+
+Call `kintsu.install()` before the first use of CUDA.
+"""
+
+from ._blocks import Block, Frame, Holder, holders, live_blocks
+from ._cupy import install_cupy
+from ._install import NotInstalledWarning, install, is_installed
+from ._leaks import Generation, assert_no_growth, generation
+from ._library import configure
+from ._library import version as _version
+from ._modules import ModuleMemory, ModuleWatch, watch_modules
+from ._stats import stats, summary
+from ._steps import mark_step
+
+__version__ = _version()
+
+__all__ = [
+    "Block",
+    "Frame",
+    "Generation",
+    "Holder",
+    "ModuleMemory",
+    "ModuleWatch",
+    "NotInstalledWarning",
+    "assert_no_growth",
+    "configure",
+    "generation",
+    "holders",
+    "install",
+    "install_cupy",
+    "is_installed",
+    "live_blocks",
+    "mark_step",
+    "stats",
+    "summary",
+    "watch_modules",
+]

@@ -1,0 +1,137 @@
+"""Live blocks, and the Python lines that allocated them."""
+
+import atexit
+import ctypes
+import functools
+import importlib.util
+import os
+import sysconfig
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ._library import PACKAGE, Piece, check, lib
+
+PLUMBING, LIBRARY = 0, 1
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Block:
+    """One allocation: for PyTorch, one tensor's storage."""
+
+    address: int
+    size: int
+    """In bytes, as requested."""
+    device: int
+    step: int
+    """How many steps had been marked when it was allocated."""
+    where: str
+    """The user's innermost line, and the library's line inside that."""
+    _stack: int = field(repr=False)
+
+    @property
+    def stack(self) -> tuple[Frame, ...]:
+        """The Python frames that allocated it, innermost first and at most 128."""
+        if not self._stack:
+            return ()
+        from . import _frames
+
+        return tuple(Frame(*line) for line in _frames.lines(self._stack))
+
+
+class Holder(NamedTuple):
+    where: str
+    size: int
+    blocks: int
+
+    def __str__(self) -> str:
+        return f"{size_text(self.size)} in {count_text(self.blocks, 'block')} from {self.where}"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(size) < 1024 or unit == "GiB":
+            break
+        size /= 1024
+    return f"{size:.{0 if unit == 'B' else 2}f} {unit}"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@functools.cache
+def record_lines() -> None:
+    """From now on, each block notes the Python stack that allocates it."""
+    try:
+        from . import _frames
+    except ImportError:
+        warnings.warn(
+            "kintsu was not built for this Python, so blocks will not name their lines. "
+            "Install it with this Python's pip, where its headers (python3-dev) are present.",
+            stacklevel=3,
+        )
+        return
+    plumbing = [f"{PACKAGE}/", "/torchinductor_", "<frozen ", "<eval_with_key>"]
+    for name in ("torch", "cupy"):
+        spec = importlib.util.find_spec(name)
+        plumbing += [f"{folder}/" for folder in (spec and spec.submodule_search_locations) or ()]
+    rules = [(text, PLUMBING) for text in plumbing]
+    rules += [("/site-packages/", LIBRARY), ("/dist-packages/", LIBRARY)]
+    rules += [(sysconfig.get_path("stdlib") + "/", PLUMBING)]
+    for text, rank in rules:
+        _frames.add_rule(os.fsencode(text), rank)
+    lib.kintsu_framework_set_site_source(_frames.source())
+    # Other threads' frames are freed under them when the interpreter ends.
+    atexit.register(lib.kintsu_framework_set_site_source, None)
+
+
+@functools.cache
+def _describe(site: int) -> str:
+    text = ctypes.create_string_buffer(4096)
+    lib.kintsu_describe_site(site, text, len(text))
+    return text.value.decode(errors="replace")
+
+
+def blocks_between(after_serial: int, last_serial: int) -> list[Block]:
+    count = ctypes.c_size_t(256)
+    while True:
+        pieces = (Piece * (count.value + count.value // 8))()
+        check(lib.kintsu_framework_list(after_serial, pieces, len(pieces), ctypes.byref(count)))
+        if count.value <= len(pieces):
+            break
+    return [
+        Block(p.address, p.requested, p.device, p.step, _describe(p.site), p.stack or 0)
+        for p in sorted(pieces[: count.value], key=lambda piece: piece.serial)
+        if p.serial <= last_serial
+    ]
+
+
+def live_blocks() -> list[Block]:
+    """Every block that PyTorch and CuPy hold, on all devices, oldest first."""
+    return blocks_between(0, lib.kintsu_framework_last_serial())
+
+
+def holders(blocks: Iterable[Block] | None = None) -> list[Holder]:
+    """Add up `blocks`, or all live ones, by the line that allocated them. The largest is first."""
+    sizes = defaultdict(list)
+    for block in live_blocks() if blocks is None else blocks:
+        sizes[block.where].append(block.size)
+    found = [Holder(where, sum(each), len(each)) for where, each in sizes.items()]
+    return sorted(found, key=lambda holder: -holder.size)
+
+
+def holders_text(found: list[Holder], shown: int = 10) -> list[str]:
+    lines = [f"  {holder}" for holder in found[:shown]]
+    if rest := found[shown:]:
+        size = size_text(sum(holder.size for holder in rest))
+        lines.append(f"  {size} from {count_text(len(rest), 'more line')}")
+    return lines

@@ -1,0 +1,149 @@
+"""libkintsu through ctypes. The structs mirror kintsu.h and framework.h."""
+
+import ctypes
+import os
+from ctypes import (
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_int32,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+SONAME = "libkintsu.so.0"
+NO_MEMORY = 2
+BAD_OPTION = 10
+
+SHEET_LINES = ("reserved", "requested", "rounding", "pooled", "pending", "idle", "split")
+SIZES = ("peak_requested", "peak_allocated", "limit", "device_total", "device_free", "outside")
+COUNTS = (
+    "live_blocks",
+    "peak_live_blocks",
+    "stitched_blocks",
+    "inactive_blocks",
+    "split_blocks",
+    "pending_blocks",
+    "pages",
+    "cached_views",
+    "allocations",
+    "frees",
+    "out_of_memory_errors",
+    "waits",
+    "wait_timeouts",
+    "views_built",
+    "views_reused",
+    "create_calls",
+    "release_calls",
+    "map_calls",
+    "unmap_calls",
+    "set_access_calls",
+    "event_records",
+)
+
+
+def _words(*names: str) -> list[tuple[str, type[c_uint64]]]:
+    return [(name, c_uint64) for name in names]
+
+
+class Sheet(Structure):
+    _fields_ = _words(*SHEET_LINES)
+
+
+class Stats(Structure):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("device", c_int32),
+        ("now", Sheet),
+        ("at_peak", Sheet),
+        *_words(*SIZES, *COUNTS),
+    )
+
+
+class DeviceStream(Structure):
+    _fields_ = (("handle", c_void_p), ("device", c_int32), ("lasting", c_bool))
+
+
+class PoolName(Structure):
+    _fields_ = _words("first", "second")
+
+
+class Piece(Structure):
+    _fields_ = (
+        ("kind", c_uint32),
+        ("device", c_int32),
+        *_words("address", "size"),
+        ("pool", PoolName),
+        ("stream", c_void_p),
+        *_words("requested", "serial", "step"),
+        ("site", c_void_p),
+        ("stack", c_void_p),
+        ("in_small_heap", c_bool),
+        ("stitched", c_bool),
+    )
+
+
+class Spare(Structure):
+    _fields_ = _words("in_whole_pages", "split_bytes", "split_runs")
+
+
+class LabelBytes(Structure):
+    _fields_ = _words("held", "peak", "at_peak")
+
+
+def _load() -> ctypes.CDLL:
+    # A process has one heap, so a copy of the library that is loaded already wins.
+    try:
+        library = ctypes.CDLL(SONAME, mode=os.RTLD_NOLOAD)
+    except OSError:
+        library = ctypes.CDLL(str(PACKAGE / "lib" / SONAME))
+    for name, (result, *arguments) in {
+        "version": (c_char_p,),
+        "last_error": (c_char_p,),
+        "configure": (c_int, c_char_p),
+        "get_stats": (c_int, c_int, POINTER(Stats)),
+        "describe_site": (c_char_p, c_void_p, c_char_p, c_size_t),
+        "framework_allocate": (c_int, POINTER(c_void_p), c_size_t, POINTER(DeviceStream), PoolName),
+        "framework_free": (c_int, c_void_p),
+        "framework_list": (c_int, c_uint64, POINTER(Piece), c_size_t, POINTER(c_size_t)),
+        "framework_spare": (Spare, c_int),
+        "framework_devices": (c_uint64,),
+        "framework_set_site_source": (None, c_void_p),
+        "framework_last_serial": (c_uint64,),
+        "framework_mark_step": (None,),
+        "framework_steps": (c_uint64,),
+        "framework_labels_begin": (c_int, POINTER(c_uint32), c_uint32),
+        "framework_labels_end": (None,),
+        "framework_set_label": (c_uint32, c_uint32),
+        "framework_read_labels": (c_int, POINTER(LabelBytes), c_uint32),
+    }.items():
+        function = getattr(library, "kintsu_" + name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+lib = _load()
+
+
+def last_error() -> str:
+    return str(lib.kintsu_last_error().decode(errors="replace"))
+
+
+def check(status: int) -> None:
+    if status:
+        raise (ValueError if status == BAD_OPTION else RuntimeError)("kintsu: " + last_error())
+
+
+def version() -> str:
+    return str(lib.kintsu_version().decode())
+
+
+def configure(options: str) -> None:
+    """Set allocator options in the form of KINTSU_CONF, such as "limit=20GiB,max_views=64"."""
+    check(lib.kintsu_configure(options.encode()))

@@ -1,0 +1,76 @@
+"""The balance sheet, as numbers and as text."""
+
+import ctypes
+import sys
+from typing import Any
+
+from ._blocks import holders, holders_text, live_blocks, size_text
+from ._library import COUNTS, SHEET_LINES, SIZES, Stats, check, lib
+
+MEANINGS = {
+    "requested": "live blocks, as asked for",
+    "rounding": "their padding to 512 bytes",
+    "pooled": "free, but kept for CUDA graphs and MemPools",
+    "pending": "free for its own stream; for others once queued work ends",
+    "idle": "free, in whole pages",
+    "split": "free, but sharing a page with a block",
+}
+
+
+def _index_of(device: Any) -> int:
+    """Never starts CUDA, which would make a later fork useless."""
+    text = str(device).lower()
+    if device is not None and text != "cuda":
+        number = text.removeprefix("cuda:")
+        if not (number.isdecimal() and int(number) < 64):
+            raise ValueError(f"{device!r} is not a CUDA device")
+        return int(number)
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return int(torch.cuda.current_device())
+    used = lib.kintsu_framework_devices()
+    return int((used & -used).bit_length() - 1) if used else 0
+
+
+def stats(device: Any = None) -> dict[str, float]:
+    """A flat dict of numbers for `device`: an index, a `torch.device`, or None for the current one.
+
+    reserved_bytes = requested_bytes + rounding_bytes + pooled_bytes + pending_bytes + idle_bytes
+    + split_bytes. `fragmentation` is the share of the reserved bytes that is free, but that no
+    large request can use because it shares pages with live blocks. Cached memory does not count,
+    and work in flight does not change it.
+    """
+    index = _index_of(device)
+    raw = Stats(struct_size=ctypes.sizeof(Stats))
+    if lib.kintsu_framework_devices() >> index & 1:
+        check(lib.kintsu_get_stats(index, ctypes.byref(raw)))
+    split = lib.kintsu_framework_spare(index).split_bytes
+    return {
+        **{f"{line}_bytes": getattr(raw.now, line) for line in SHEET_LINES},
+        "fragmentation": split / raw.now.reserved if raw.now.reserved else 0.0,
+        "peak_reserved_bytes": raw.at_peak.reserved,
+        **{f"{name}_bytes": getattr(raw, name) for name in SIZES},
+        **{name: getattr(raw, name) for name in COUNTS},
+        "steps": lib.kintsu_framework_steps(),
+    }
+
+
+def summary(device: Any = None) -> str:
+    """The balance sheet of `device`, and the lines that hold the most."""
+    index = _index_of(device)
+    found = stats(index)
+    if not found["device_total_bytes"]:
+        return f"kintsu holds no memory on device {index}."
+    size = {key.removesuffix("_bytes"): size_text(value) for key, value in found.items()}
+    limit = f", under a limit of {size['limit']}" if found["limit_bytes"] else ""
+    lines = [f"kintsu has reserved {size['reserved']} on device {index}{limit}:"]
+    lines += [f"  {line:<9} {size[line]:>11}  {meaning}" for line, meaning in MEANINGS.items()]
+    lines += [
+        f"Peak: {size['peak_requested']} requested, {size['peak_reserved']} reserved. "
+        f"Fragmentation: {found['fragmentation']:.2%}.",
+        f"The device has {size['device_total']}: {size['device_free']} free, and "
+        f"{size['outside']} used by contexts, other libraries and other processes.",
+    ]
+    if largest := holders(block for block in live_blocks() if block.device == index):
+        lines += ["Largest holders:", *holders_text(largest)]
+    return "\n".join(lines)

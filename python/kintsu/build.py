@@ -1,0 +1,177 @@
+"""Compile kintsu's adapter for this Python's PyTorch, and print where it is cached.
+
+`kintsu.install()` does this on first use. Run `python -m kintsu.build` ahead, in a container image
+for instance, and no compiler is needed later. It needs no GPU. KINTSU_CACHE names the folder, CXX
+the compiler and CUDA_HOME the toolkit.
+"""
+
+import argparse
+import contextlib
+import fcntl
+import hashlib
+import importlib.util
+import os
+import platform
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._library import PACKAGE, SONAME
+
+OLDEST_MINOR = 8
+SOURCES = PACKAGE / "adapter"
+
+
+class BuildError(Exception):
+    """The adapter cannot be built. The message says why."""
+
+
+@dataclass(frozen=True)
+class Torch:
+    """An installed PyTorch, as far as it can be known without the slow import."""
+
+    folder: Path
+    version: str
+    commit: str
+    minor: int
+
+    @classmethod
+    def at(cls, folder: Path) -> "Torch":
+        about = runpy.run_path(str(folder / "version.py"))
+        version = about["__version__"]
+        major, minor = map(int, re.findall(r"\d+", version)[:2])
+        if not about["cuda"]:
+            raise BuildError(f"PyTorch {version} was built without CUDA")
+        if major != 2 or minor < OLDEST_MINOR:
+            raise BuildError(f"kintsu needs PyTorch 2.{OLDEST_MINOR} or a later 2.x, not {version}")
+        return cls(folder, version, about["git_version"], minor)
+
+    @classmethod
+    def installed(cls) -> "Torch":
+        folders = _folders_of("torch")
+        if not folders:
+            raise BuildError("PyTorch is not installed for this Python")
+        return cls.at(folders[0])
+
+
+def _folders_of(package: str) -> list[Path]:
+    spec = importlib.util.find_spec(package)
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+
+
+def _cuda_headers() -> Path:
+    """The few declarations that the adapter uses are the same in every toolkit."""
+    nvcc = shutil.which("nvcc")
+    homes = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1]]
+    folders = [Path(home) / "include" for home in homes if home]
+    folders += [each for wheel in _folders_of("nvidia") for each in sorted(wheel.glob("*/include"))]
+    folders += [wheel / "backends/nvidia/include" for wheel in _folders_of("triton")]
+    folders += [Path("/usr/local/cuda/include"), Path("/usr/include")]
+    for folder in folders:
+        needed = ("cuda.h", "cuda_runtime_api.h", "crt/host_defines.h")
+        if all((folder / header).is_file() for header in needed):
+            return folder
+    raise BuildError("CUDA's headers are missing: set CUDA_HOME, or `pip install triton`")
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    if chosen and not shutil.which(chosen[0]):
+        raise BuildError(f"the compiler {chosen[0]!r}, which CXX names, does not exist")
+    found = chosen or [name for name in ("g++", "c++", "clang++") if shutil.which(name)][:1]
+    if not found:
+        raise BuildError("there is no C++ compiler: install g++, or set CXX")
+    return found
+
+
+def compile_flags(torch: Torch) -> list[str]:
+    return [
+        "-std=c++20" if torch.minor >= 12 else "-std=c++17",
+        f"-DKINTSU_TORCH_MINOR={torch.minor}",
+        f"-I{PACKAGE / 'include'}",
+        f"-I{SOURCES}",
+        f"-isystem{torch.folder / 'include'}",
+        f"-idirafter{_cuda_headers()}",
+    ]
+
+
+def compile_adapter(torch: Torch, output: Path, *extra_flags: str) -> None:
+    command = [*_compiler(), "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG"]
+    command += [
+        *compile_flags(torch),
+        *extra_flags,
+        str(SOURCES / "adapter.cpp"),
+        "-o",
+        str(output),
+    ]
+    # All of these are loaded before the adapter is, so it needs no search path.
+    command += [str(PACKAGE / "lib" / SONAME), f"-L{torch.folder / 'lib'}", "-lc10_cuda", "-lc10"]
+    ended = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if ended.returncode:
+        lines = ended.stderr.splitlines()
+        errors = [line for line in lines if "error" in line][:3] or lines[-3:]
+        raise BuildError(
+            f"its adapter does not compile against PyTorch {torch.version} "
+            f"({command[0]} exited with {ended.returncode})\n" + "\n".join(errors)
+        )
+
+
+def _cache() -> Path:
+    if chosen := os.environ.get("KINTSU_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kintsu"
+
+
+def _file_name(torch: Torch) -> str:
+    """The compiler is no part of it, since there may be none by the time that this is looked up."""
+    digest = hashlib.sha256(f"{torch.version} {torch.commit} {platform.libc_ver()}".encode())
+    for source in [*sorted(SOURCES.iterdir()), PACKAGE / "include/kintsu/kintsu.h"]:
+        digest.update(source.read_bytes())
+    return f"adapter-torch2.{torch.minor}-{platform.machine()}-{digest.hexdigest()[:16]}.so"
+
+
+def _build_once(torch: Torch, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("a") as lock:
+        # The lock only saves work, and dies with its holder. The rename is what keeps ranks safe,
+        # on file systems without locks too.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if path.exists():
+            return
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            output = Path(scratch) / path.name
+            compile_adapter(torch, output)
+            with output.open("rb") as written:
+                os.fsync(written.fileno())
+            output.replace(path)
+
+
+def adapter() -> Path:
+    """The adapter for the installed PyTorch, built if it is not in the cache."""
+    torch = Torch.installed()
+    try:
+        path = _cache() / _file_name(torch)
+        if not path.exists():
+            _build_once(torch, path)
+    except (OSError, RuntimeError) as error:
+        raise BuildError(f"its cache cannot be written ({error}): set KINTSU_CACHE") from error
+    return path
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="python -m kintsu.build", description=__doc__).parse_args()
+    try:
+        print(adapter())
+    except BuildError as error:
+        sys.exit(f"kintsu: {error}")
+
+
+if __name__ == "__main__":
+    main()

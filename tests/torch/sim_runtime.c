@@ -1,0 +1,267 @@
+/* The CUDA runtime over the simulated driver, linked with the core into a libkintsu.so.0.
+ * Preloaded, it lets an unmodified PyTorch allocate, copy, capture and run autograd with no GPU.
+ * Memory is real, so copies work. Kernels do nothing: a test queues work with sim_runtime_use. */
+#include "internal.h"
+
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters,readability-*): the declarations are CUDA's. */
+
+#define DEVICES 2
+#define CAPACITY (2 * GIB)
+
+static struct sim *sim;
+static const struct driver *driver;
+static _Thread_local int current_device;
+
+__attribute__((constructor)) static void start(void) {
+    sim = sim_create(
+        &(struct sim_config){.device_count = DEVICES, .capacity_bytes = CAPACITY, .backed = true});
+    driver = sim_driver(sim);
+    (void)core_reset(driver);
+}
+
+/* Like the runtime, makes the thread's context on first need. */
+static void enter(void) {
+    struct driver_device info;
+    (void)driver->open_device(sim, current_device, &info);
+    sim_set_device(sim, current_device);
+}
+
+static cudaError_t result_of(kintsu_status status) {
+    return status == KINTSU_OK ? cudaSuccess : cudaErrorUnknown;
+}
+
+/* ---- For the tests ---- */
+
+void sim_runtime_use(cudaStream_t stream, const void *ptr, uint64_t bytes, uint64_t owner) {
+    enter();
+    sim_launch(sim, stream, ptr, bytes, owner);
+}
+
+const char *sim_runtime_violation(void) {
+    return sim_violation(sim);
+}
+
+uint64_t sim_runtime_access_mask(const void *ptr) {
+    struct sim_place place;
+    return sim_translate(sim, ptr, &place) ? place.access_mask : 0;
+}
+
+/* ---- Devices ---- */
+
+#define GIVE(place, value) return *(place) = (value), cudaSuccess
+#define NOTHING_TO_DO(name, ...)                                                                   \
+    cudaError_t name(__VA_ARGS__) {                                                                \
+        return cudaSuccess;                                                                        \
+    }
+
+NOTHING_TO_DO(cudaGetLastError, void)
+NOTHING_TO_DO(cudaPeekAtLastError, void)
+NOTHING_TO_DO(cudaDeviceEnablePeerAccess, int peer, unsigned flags)
+NOTHING_TO_DO(cudaThreadExchangeStreamCaptureMode, enum cudaStreamCaptureMode *mode)
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    GIVE(count, DEVICES);
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    GIVE(device, current_device);
+}
+
+cudaError_t cudaSetDevice(int device) {
+    current_device = device;
+    enter();
+    return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+    GIVE(version, CUDART_VERSION);
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int *can, int device, int peer) {
+    GIVE(can, 1);
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device) {
+    GIVE(properties, ((struct cudaDeviceProp){.name = "Simulated",
+                                              .totalGlobalMem = CAPACITY,
+                                              .major = 9,
+                                              .warpSize = 32,
+                                              .multiProcessorCount = 1,
+                                              .sharedMemPerBlock = 48 << 10,
+                                              .maxThreadsPerBlock = 1024,
+                                              .maxThreadsPerMultiProcessor = 2048,
+                                              .maxGridSize = {INT32_MAX, 65535, 65535}}));
+}
+
+cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
+    enter();
+    *total = CAPACITY;
+    return result_of(driver->free_bytes(sim, current_device, available));
+}
+
+cudaError_t cudaDeviceSynchronize(void) {
+    enter();
+    return result_of(driver->synchronize(sim, current_device));
+}
+
+/* ---- Memory that is not kintsu's, and copies ---- */
+
+cudaError_t cudaMalloc(void **ptr, size_t bytes) {
+    *ptr = bytes <= CAPACITY ? aligned_alloc(512, (bytes + 511) & ~(size_t)511) : NULL;
+    return *ptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void *ptr) {
+    free(ptr);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    memmove(to, from, bytes);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *ptr, int value, size_t bytes, cudaStream_t stream) {
+    memset(ptr, value, bytes);
+    return cudaSuccess;
+}
+
+/* ---- Kernels ---- */
+
+NOTHING_TO_DO(cudaLaunchKernel, const void *kernel, dim3 grid, dim3 block, void **arguments,
+              size_t shared, cudaStream_t stream)
+NOTHING_TO_DO(__cudaLaunchKernel, void)
+NOTHING_TO_DO(__cudaGetKernel, void)
+NOTHING_TO_DO(__cudaPushCallConfiguration, void)
+NOTHING_TO_DO(__cudaPopCallConfiguration, void)
+
+/* ---- Streams and events ---- */
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    *least = 0;
+    GIVE(greatest, -1);
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
+    enter();
+    GIVE(stream, sim_stream_create(sim, current_device, !(flags & cudaStreamNonBlocking)));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    enter();
+    sim_advance(sim, stream, UINT64_MAX);
+    return cudaSuccess;
+}
+
+/* An event is the stream that it was recorded on. Waiting for it waits for what that stream has
+ * been given by then, which is the same wherever the wait follows at once, as in wait_stream. */
+struct CUevent_st {
+    cudaStream_t stream;
+    bool recorded;
+};
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+    GIVE(event, calloc(1, sizeof **event));
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    return cudaFree(event);
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    GIVE(event, ((struct CUevent_st){stream, true}));
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+    return cudaEventRecord(event, stream);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+    enter();
+    if (event->recorded) sim_stream_wait(sim, stream, event->stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+    return event->recorded ? cudaStreamSynchronize(event->stream) : cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    return cudaEventSynchronize(event);
+}
+
+NOTHING_TO_DO(cudaIpcGetEventHandle, cudaIpcEventHandle_t *handle, cudaEvent_t event)
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *event, cudaIpcEventHandle_t handle) {
+    return cudaEventCreateWithFlags(event, 0);
+}
+
+/* ---- Graphs. An executable graph is the graph itself. ---- */
+
+static uint64_t capture_of(cudaStream_t stream) {
+    uint64_t capture = 0;
+    int device = current_device;
+    enter();
+    if ((uintptr_t)stream > (uintptr_t)STREAM_PER_THREAD)
+        (void)driver->stream_device(sim, stream, &device);
+    if (stream) (void)driver->stream_capture(sim, device, stream, &capture);
+    return capture;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+    uint64_t capture = capture_of(stream);
+    GIVE(status, !capture                     ? cudaStreamCaptureStatusNone
+                 : capture == CAPTURE_UNNAMED ? cudaStreamCaptureStatusInvalidated
+                                              : cudaStreamCaptureStatusActive);
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph,
+                                     const cudaGraphNode_t **dependencies,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData **edges,
+#endif
+                                     size_t *count) {
+    if (id) *id = capture_of(stream);
+    return cudaStreamIsCapturing(stream, status);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+    sim_capture_begin(sim, stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
+    *graph = (cudaGraph_t)sim_capture_end(sim, stream);
+    return *graph ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
+    GIVE(count, 1);
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                          unsigned long long flags) {
+    GIVE(executable, (cudaGraphExec_t)graph);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+    enter();
+    sim_graph_launch(sim, (struct sim_graph *)executable, stream);
+    return cudaSuccess;
+}
+
+NOTHING_TO_DO(cudaGraphDestroy, cudaGraph_t graph)
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+    sim_graph_destroy((struct sim_graph *)executable);
+    return cudaSuccess;
+}
+
+/* NOLINTEND(misc-unused-parameters,readability-*) */
