@@ -1,5 +1,6 @@
 /* How much a device holds, and who may reach it: trim, reserve, the limit and peer access. */
 #include "core.h"
+#include "framework/captures.h"
 #include "imports.h"
 #include "oom.h"
 #include "pages.h"
@@ -17,6 +18,7 @@ static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint6
 }
 
 static kintsu_status trim(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
+    TRY(captures_end_if_over(dev));
     TRY(imports_collect(dev));
     struct wait wait = {.reach = REACH_ALL, .began_by = dev->ticks};
     TRY(pending_poll(dev, REACH_STREAMS));

@@ -51,8 +51,8 @@ kintsu_status device_create(const struct driver *driver, int index, const struct
     dev->spans.item_bytes = sizeof(struct span);
     dev->notes.item_bytes = sizeof(struct notes);
     dev->ledger = (struct ledger){.driver = driver, .device = index};
-    struct link *lists[] = {&dev->lanes,      &dev->busy_lanes, &dev->holds,  &dev->heaps,
-                            &dev->views.idle, &dev->views.busy, &dev->imports};
+    struct link *lists[] = {&dev->lanes,      &dev->busy_lanes, &dev->holds,   &dev->heaps,
+                            &dev->views.idle, &dev->views.busy, &dev->imports, &dev->lasting_lanes};
     for (size_t i = 0; i < sizeof lists / sizeof(struct link *); i++)
         list_init(lists[i]);
 

@@ -46,9 +46,10 @@ struct device {
     bool crowded; /* Too many lanes cannot pass without synchronising. */
     struct loose_capture loose_capture;
     unsigned framework_captures;
-    struct lane *recent;                    /* The attached lane last used, or NULL. */
+    bool framework_capture_seen; /* On a lasting stream, since the latest one was announced. */
+    struct lane *recent;         /* The attached lane last used, or NULL. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
-    struct link lanes, busy_lanes;
+    struct link lanes, busy_lanes, lasting_lanes;
     size_t lane_count, lanes_until_reap;
     uint64_t ticks;    /* Orders the epochs of different lanes. */
     uint64_t passes;   /* Changes whenever an epoch passes. */

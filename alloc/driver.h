@@ -66,8 +66,8 @@ struct driver {
      * for any other stream, `device` must be its own. */
 
     /* Not for the default streams. Creates no context. KINTSU_ERR_UNSUPPORTED if the stream's
-     * context is not a primary one. KINTSU_ERR_CAPTURE if it is in an invalidated capture, which
-     * hides its device, and several devices have a context. */
+     * context is neither a primary nor a green one. KINTSU_ERR_CAPTURE if it is in an invalidated
+     * capture, which hides its device, and several devices have a context. */
     kintsu_status (*stream_device)(void *ctx, kintsu_stream stream, int *device);
     /* Nonzero, and unique for the life of the process. For a created stream, `device` may be any
      * open one. CUDA hides the id of a stream in a capture, so such a stream gets a stand-in, with

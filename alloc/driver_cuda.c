@@ -42,7 +42,7 @@ void cuda_visit_end(struct cuda_visit *visit) {
     if (visit->relaxed) (void)libcuda.ThreadExchangeStreamCaptureMode(&visit->capture_mode);
 }
 
-static kintsu_status device_under(cuda_context context, int *device) {
+kintsu_status cuda_device_under(cuda_context context, int *device) {
     int id = 0;
     TRY(CUDA_CALL(CtxPushCurrent, context));
     kintsu_status status = CUDA_CALL(CtxGetDevice, &id);
@@ -58,7 +58,7 @@ static kintsu_status device_under(cuda_context context, int *device) {
 __attribute__((cold, noinline)) static kintsu_status identify(cuda_context context,
                                                               const char *whose, int *device) {
     int found = 0;
-    TRY(device_under(context, &found));
+    TRY(cuda_device_under(context, &found));
     unsigned flags = 0;
     int active = 0;
     cuda_u64 id = 0;

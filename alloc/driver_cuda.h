@@ -51,6 +51,9 @@ static inline bool cuda_context_is_gone(cuda_result result) {
     return result == CUDA_CONTEXT_DESTROYED || result == CUDA_INVALID_CONTEXT;
 }
 
+/* The device of any context. */
+kintsu_status cuda_device_under(cuda_context context, int *device);
+
 /* The device whose primary context this is. Creates none on any other device. */
 kintsu_status cuda_device_of_context(cuda_context context, const char *whose, int *device);
 

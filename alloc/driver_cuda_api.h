@@ -9,6 +9,7 @@ typedef unsigned cuda_result;
 typedef unsigned long long cuda_u64; /* Addresses, handles and ids. */
 typedef struct CUctx_st *cuda_context;
 typedef struct CUevent_st *cuda_event;
+struct CUgreenCtx_st;
 struct CUgraph_st;
 struct CUgraphNode_st;
 
@@ -97,6 +98,7 @@ struct cuda_access {
     X(MemExportToShareableHandle, 10020, void *, cuda_u64, unsigned, cuda_u64)                     \
     X(MemImportFromShareableHandle, 10020, cuda_u64 *, void *, unsigned)                           \
     X(StreamGetCtx, 9020, kintsu_stream, cuda_context *)                                           \
+    X(StreamGetGreenCtx, 12040, kintsu_stream, struct CUgreenCtx_st **)                            \
     X(StreamGetId, 12000, kintsu_stream, cuda_u64 *)                                               \
     X(StreamIsCapturing, 10000, kintsu_stream, unsigned *)                                         \
     X(StreamGetCaptureInfo, 11030, kintsu_stream, unsigned *, uint64_t *, struct CUgraph_st **,    \

@@ -26,11 +26,22 @@ struct driver_event {
     int device;
 };
 
+/* A green context is a share of the primary one, whose fences and synchronising cover its work. */
+static bool is_green(kintsu_stream stream) {
+    struct CUgreenCtx_st *green = NULL;
+    return libcuda.StreamGetGreenCtx && libcuda.StreamGetGreenCtx(stream, &green) == CUDA_OK &&
+           green;
+}
+
 static kintsu_status stream_device(void *ctx, kintsu_stream stream, int *device) {
     (void)ctx;
     cuda_context context = NULL;
     cuda_result result = libcuda.StreamGetCtx(stream, &context);
-    if (result == CUDA_OK) return cuda_device_of_context(context, "stream's", device);
+    if (result == CUDA_OK) {
+        kintsu_status status = cuda_device_of_context(context, "stream's", device);
+        bool green = status == KINTSU_ERR_UNSUPPORTED && is_green(stream);
+        return green ? cuda_device_under(context, device) : status;
+    }
     if (result != CUDA_CAPTURE_INVALIDATED) return cuda_check("cuStreamGetCtx", result);
     TRY(cuda_sole_active_device(device));
     if (*device >= 0) return KINTSU_OK;

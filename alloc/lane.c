@@ -16,6 +16,7 @@ kintsu_status lane_create(struct device *dev, enum lane_kind kind, int device,
     lane->device = device;
     list_init(&lane->shelves);
     list_init(&lane->busy);
+    list_init(&lane->lasting);
     list_append(&dev->lanes, &lane->link);
     dev->lane_count++;
     *lane_out = lane;

@@ -67,6 +67,7 @@ struct lane {
     uint64_t context;       /* Of an attached lane: tells whether the device has been reset. */
     struct link shelves;    /* One for each heap that it has used. */
     struct link link, busy; /* In the device's lanes; in those with an epoch in flight. */
+    struct link lasting;    /* In those attached for a framework. */
 };
 
 /* A point in a lane's work. Holds a reference. */

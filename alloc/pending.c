@@ -22,10 +22,24 @@ void pending_note_capture(struct device *dev, kintsu_stream stream, bool unannou
         loose->stream = NULL;
 }
 
+kintsu_status pending_any_lasting_captured(struct device *dev, bool *any) {
+    uint64_t capture = 0;
+    LIST_EACH(lane, lane, &dev->lasting_lanes, lasting) {
+        TRY(streams_check_attachment(dev, lane));
+        if (lane->kind == LANE_ATTACHED)
+            TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, lane->handle, &capture));
+        if (capture) break;
+    }
+    *any = capture != 0;
+    return KINTSU_OK;
+}
+
 kintsu_status pending_may_disturb(struct device *dev, int device, enum reach reach, bool *may) {
     uint64_t capture; /* That of any blocking stream shows on the legacy one. */
     TRY(dev->driver->stream_capture(dev->driver->ctx, device, STREAM_LEGACY, &capture));
-    *may = !capture && (reach == REACH_ALL || !loose_capture_goes_on(dev));
+    bool lasting_captured = false;
+    if (!capture) TRY(pending_any_lasting_captured(dev, &lasting_captured));
+    *may = !capture && !lasting_captured && (reach == REACH_ALL || !loose_capture_goes_on(dev));
     return KINTSU_OK;
 }
 
@@ -65,7 +79,7 @@ static enum reach reach_needed(const struct lane *lane) {
     static const enum reach by_kind[] = {[LANE_ATTACHED] = REACH_STREAMS,
                                          [LANE_PLAIN] = REACH_VANISHED,
                                          [LANE_DEVICE] = REACH_DEVICES,
-                                         [LANE_WIDE] = REACH_STREAMS,
+                                         [LANE_WIDE] = REACH_WIDE,
                                          [LANE_KEPT] = REACH_KEPT};
     return by_kind[lane->kind];
 }

@@ -8,7 +8,8 @@
  * only through its whole device, which is slow to pass and breaks a capture that nobody announced.
  */
 enum reach {
-    REACH_STREAMS,  /* No such fence, but for what a framework has freed. */
+    REACH_STREAMS,  /* No such fence. */
+    REACH_WIDE,     /* For what a framework has freed. */
     REACH_DEVICES,  /* For the lanes that stand for a device. */
     REACH_VANISHED, /* For streams that may be gone, and for the legacy stream. */
     REACH_KEPT,     /* For what stream_affinity keeps. */
@@ -26,6 +27,9 @@ void pending_poll_quietly(struct device *dev, enum reach reach);
 
 /* The caller's stream is, or is not, in a capture that nobody announced. */
 void pending_note_capture(struct device *dev, kintsu_stream stream, bool unannounced);
+
+/* Whether one of a framework's own streams is being captured, announced or not. */
+kintsu_status pending_any_lasting_captured(struct device *dev, bool *any);
 
 /* Whether all that is known allows a call that breaks captures on `device`. Inside its gate. */
 kintsu_status pending_may_disturb(struct device *dev, int device, enum reach reach, bool *may);

@@ -319,16 +319,18 @@ static bool oldest_view_needs_synchronizing(const struct device *dev) {
 }
 
 /* A poll moves holes, so it comes before any plan is made. A large request needs none while its own
- * lane has freed all there is. */
+ * lane has freed all there is. A fence through the device would break a capture that nobody
+ * announced, so a program with one stream gets it only for a backlog of views. */
 static kintsu_status catch_up(struct device *dev, const struct want *want) {
     uint64_t max_views = device_option(dev, OPT_MAX_VIEWS);
     bool backlog = dev->views.idle_count > 2 * max_views + VIEW_BACKLOG;
     if (dev->crowded || (backlog && oldest_view_needs_synchronizing(dev))) TRY(thin_out_crowd(dev));
     if (backlog)
         TRY(pending_poll(dev, REACH_KEPT));
+    else if (wait_bytes_to_gain(dev, want->lane, want->heap))
+        TRY(pending_poll(dev, REACH_WIDE));
     else if (dev->views.idle_count > max_views || want->heap->index != HEAP_LARGE ||
-             dev->holds_may_end || !is_only_busy_lane(dev, want->lane) ||
-             wait_bytes_to_gain(dev, want->lane, want->heap))
+             dev->holds_may_end || !is_only_busy_lane(dev, want->lane))
         TRY(pending_poll(dev, REACH_STREAMS));
     views_evict(dev, max_views);
     return KINTSU_OK;

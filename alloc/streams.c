@@ -233,6 +233,7 @@ kintsu_status streams_lock_device(kintsu_stream stream, struct device **dev,
 static void forget_handle(struct device *dev, struct table_entry *entry) {
     struct lane *lane = entry_value(entry);
     lane->kind = LANE_PLAIN;
+    list_remove(&lane->lasting);
     lane->refs--;
     dev->recent = NULL;
     table_remove(&dev->attached, entry);

@@ -246,7 +246,39 @@ START_TEST(memory_moves_between_streams_right_after_a_capture) {
     char *block = take_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0);
     drop(block);
     ck_assert(aliases(take_tensor(stream_of(LASTING), 8 * MIB, 0), block));
-    REFUSED(kintsu_framework_capture_end(0), KINTSU_ERR_ARGUMENT, "no capture");
+}
+
+START_TEST(one_stream_never_fences_the_device_below_the_limit) {
+    kintsu_device_stream stream = stream_of(_i);
+    char *freed = take_tensor(stream, 8 * MIB, 0);
+    drop(freed);
+    take_tensor(stream, 512, 0);
+    ck_assert(is_mapped(freed));
+    take_tensor(stream, 20 * MIB, 0);
+    stats();
+    ck_assert_uint_eq(sim_counts(sim).device_event_records, 0);
+}
+
+START_TEST(an_unannounced_capture_on_a_stream_that_was_met_survives) {
+    kintsu_device_stream stream = stream_of(LASTING);
+    OK(kintsu_framework_meet_stream(&stream));
+    drop(busy_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0));
+    sim_capture_begin(sim, stream.handle);
+    take_tensor(stream_of(LASTING), 8 * MIB, 0);
+    trim_to(0);
+    sim_graph_destroy(end_capture(stream));
+}
+
+START_TEST(a_capture_whose_end_is_never_announced_ends_all_the_same) {
+    kintsu_device_stream stream = stream_of(LASTING);
+    drop(busy_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0));
+    OK(kintsu_framework_capture_begin(0));
+    ck_assert_uint_eq(trim_to(0), 0);
+    sim_capture_begin(sim, stream.handle);
+    take_tensor(stream, 512, 1);
+    ck_assert_uint_eq(trim_to(0), 0);
+    sim_graph_destroy(sim_capture_end(sim, stream.handle));
+    ck_assert_uint_eq(trim_to(0), 8 * MIB);
 }
 
 START_TEST(a_block_is_revived_only_where_its_pool_is_free) {
@@ -270,10 +302,15 @@ START_TEST(a_block_is_revived_only_where_its_pool_is_free) {
 START_TEST(reviving_waits_for_recorded_streams) {
     kintsu_device_stream stream = stream_of(LASTING);
     kintsu_device_stream reader = stream_of(LASTING);
-    char *block = take_tensor(stream, MIB, 1);
-    use(reader.handle, block);
-    OK(kintsu_framework_record_stream(block, &reader));
-    drop(block);
+    char *blocks[20];
+    for (int i = 0; i < _i; i++)
+        blocks[i] = take_tensor(stream, MIB, 1);
+    for (int i = 0; i < _i; i++) {
+        use(reader.handle, blocks[i]);
+        OK(kintsu_framework_record_stream(blocks[i], &reader));
+        drop(blocks[i]);
+    }
+    char *block = blocks[_i - 1];
     OK(kintsu_framework_revive(block, MIB, &stream, pool_1));
     ck_assert(!sim_in_use(sim, block, MIB, 0));
 }
@@ -324,7 +361,11 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, memory_moves_between_streams_right_after_a_capture, LASTING,
                         FRAMEWORK_STREAMS);
     tcase_add_test(tests, a_block_is_revived_only_where_its_pool_is_free);
-    tcase_add_test(tests, reviving_waits_for_recorded_streams);
+    tcase_add_loop_test(tests, one_stream_never_fences_the_device_below_the_limit, 0,
+                        FRAMEWORK_STREAMS);
+    tcase_add_test(tests, an_unannounced_capture_on_a_stream_that_was_met_survives);
+    tcase_add_test(tests, a_capture_whose_end_is_never_announced_ends_all_the_same);
+    tcase_add_loop_test(tests, reviving_waits_for_recorded_streams, 1, 12);
     tcase_add_test(tests, a_revived_block_waits_for_very_many_streams);
     suite_add_tcase(suite, tests);
     return suite;

@@ -5,7 +5,7 @@
 #include "../free.h"
 #include "../lookup.h"
 #include "../oom.h"
-#include "../pending.h"
+#include "captures.h"
 #include "named_pools.h"
 
 static kintsu_stream handle_of(const kintsu_device_stream *stream) {
@@ -15,14 +15,16 @@ static kintsu_stream handle_of(const kintsu_device_stream *stream) {
 static kintsu_status resolve(struct device *dev, const kintsu_device_stream *stream,
                              struct stream_use *use) {
     kintsu_stream handle = stream->handle;
-    if (stream->lasting && !stream_is_default(handle) && stream->device == dev->index &&
-        !table_find(&dev->attached, (uintptr_t)handle))
-        TRY(streams_attach(dev, handle));
+    bool lasting = stream->lasting && !stream_is_default(handle) && stream->device == dev->index;
+    if (lasting && !table_find(&dev->attached, (uintptr_t)handle)) TRY(streams_attach(dev, handle));
     TRY(streams_resolve_on(dev, handle, stream->device, use));
-    /* A library may capture the framework's stream without a word, attached or not. */
-    if (use->lane->kind == LANE_ATTACHED && use->lane != dev->legacy && !any_gate_is_shut()) {
+    struct lane *lane = use->lane;
+    if (lasting && lane->kind == LANE_ATTACHED && list_empty(&lane->lasting))
+        list_append(&dev->lasting_lanes, &lane->lasting);
+    if (!list_empty(&lane->lasting)) {
+        /* A library may capture the framework's stream without a word. */
         TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, handle, &use->capture));
-        pending_note_capture(dev, handle, use->capture != 0);
+        if (use->capture) dev->framework_capture_seen = true;
     }
     return streams_widen(dev, use->lane);
 }
@@ -33,6 +35,7 @@ static kintsu_status allocate_on(struct device *dev, const kintsu_request *reque
     if (request->size > MAX_BLOCK_BYTES) return KINTSU_ERR_NO_MEMORY;
     struct target target = {.dev = dev};
     TRY(resolve(dev, stream, &target.use));
+    if (!target.use.capture) TRY(captures_end_if_over(dev));
     if (target.use.capture && !pool_name_is_set(name)) name = UNCLAIMED_POOL;
     if (pool_name_is_set(name)) TRY(named_pool_get(dev, name, handle_of(stream), &target.pool));
     TRY(slab_reserve(&dev->notes, 1));
@@ -100,6 +103,15 @@ static kintsu_status lock_block(const void *ptr, struct device **dev, struct spa
     }
     TRY(core_usable());
     return fail(KINTSU_ERR_POINTER, "%p is not a live block of a framework", ptr);
+}
+
+kintsu_status kintsu_framework_meet_stream(const kintsu_device_stream *stream) {
+    struct device *dev;
+    struct stream_use use;
+    TRY(core_lock_device(stream->device, &dev));
+    kintsu_status status = resolve(dev, stream, &use);
+    device_unlock(dev);
+    return status;
 }
 
 static bool is_in_live_pool(const struct device *dev, const struct span *block) {

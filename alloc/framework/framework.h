@@ -4,8 +4,8 @@
  * A framework's rules differ from the public API's. A block is freed on the stream that allocated
  * it, which may be gone by then. Programs count on nothing but that stream reusing it, so they may
  * free a block that another stream still reads and order the two afterwards. To keep that safe,
- * other streams get the memory, and the driver gets it back, only once the whole device has passed
- * the free. */
+ * other streams get the memory, and the driver gets it back, only once the whole device has
+ * finished all that was queued before the free. Work that is queued after it is not covered. */
 #ifndef KINTSU_FRAMEWORK_H
 #define KINTSU_FRAMEWORK_H
 
@@ -43,7 +43,12 @@ KINTSU_API kintsu_status kintsu_framework_record_stream(void *ptr,
 
 /* ---- Graphs ---- */
 
-/* In between, nothing is done on the device that could break a capture. They nest. */
+/* From now on, a capture on this lasting stream is noticed even if nobody announces it. Any other
+ * use of the stream has the same effect. */
+KINTSU_API kintsu_status kintsu_framework_meet_stream(const kintsu_device_stream *stream);
+
+/* In between, nothing is done on the device that could break a capture. They nest, and an end too
+ * many does nothing. */
 KINTSU_API kintsu_status kintsu_framework_capture_begin(int device);
 KINTSU_API kintsu_status kintsu_framework_capture_end(int device);
 

@@ -31,7 +31,8 @@ kintsu_status named_pool_get(struct device *dev, kintsu_pool_name name, kintsu_s
 kintsu_status named_pool_carve(struct device *dev, kintsu_pool_name name, kintsu_stream stream,
                                uint64_t addr, uint64_t size, struct placed *placed) {
     struct pool *pool = find(dev, name, stream);
-    if (pool && pool->heap.held_bytes) {
+    /* A lane with no room for another epoch needs a second wait. */
+    for (int round = 0; round < 2 && pool && pool->heap.held_bytes; round++) {
         TRY(wait_for_holds(dev, &pool->heap));
         pool = find(dev, name, stream);
     }
@@ -79,28 +80,4 @@ static kintsu_status trim_pools(struct device *dev, void *unused) {
 
 kintsu_status kintsu_framework_trim_pools(int device) {
     return core_if_open(&device, trim_pools, NULL);
-}
-
-/* There is no last poll, as there is in kintsu_capture_begin: the capture may have begun. */
-kintsu_status kintsu_framework_capture_begin(int device) {
-    struct device *dev;
-    TRY(core_lock_device(device, &dev));
-    dev->framework_captures++;
-    gate_shut(dev->index);
-    device_unlock(dev);
-    gate_drain(dev->index);
-    return KINTSU_OK;
-}
-
-kintsu_status kintsu_framework_capture_end(int device) {
-    struct device *dev;
-    TRY(core_lock_device(device, &dev));
-    bool capturing = dev->framework_captures != 0;
-    if (capturing) {
-        dev->framework_captures--;
-        gate_open(dev->index);
-    }
-    device_unlock(dev);
-    return capturing ? KINTSU_OK
-                     : fail(KINTSU_ERR_ARGUMENT, "no capture was begun on device %d", device);
 }

@@ -37,7 +37,8 @@ thread_local std::vector<std::string> compile_contexts;
 
 class Adapter final : public theirs::CUDAAllocator {
   public:
-    explicit Adapter(CUDAAllocator *native) : native_(native) {
+    explicit Adapter(CUDAAllocator *native)
+        : native_(native), native_deleter_(native->raw_deleter()) {
     }
 
     // A failure can only lose an entry of the history, and must not unwind through the core.
@@ -73,7 +74,6 @@ class Adapter final : public theirs::CUDAAllocator {
 
     c10::DataPtr allocate(size_t size) override {
         DeviceIndex index = c10::cuda::current_device();
-        if (!isEnabled()) return native_->allocate(size);
         return own(take(size, where_of(c10::cuda::getCurrentCUDAStream(index))), index);
     }
 
@@ -96,7 +96,7 @@ class Adapter final : public theirs::CUDAAllocator {
             Noted noted(*this, RecordContext::ALL);
             status = kintsu_framework_free(ptr);
         }
-        if (status == KINTSU_ERR_POINTER) return native_->raw_delete(ptr);
+        if (status == KINTSU_ERR_POINTER) return give_to_native(ptr);
         if (status != KINTSU_OK) TORCH_WARN("kintsu cannot free a block: ", kintsu_last_error());
         if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
             (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address_of(ptr));
@@ -112,9 +112,10 @@ class Adapter final : public theirs::CUDAAllocator {
         kintsu_device_stream where = where_of(stream);
         kintsu_status status = kintsu_framework_record_stream(data.get_context(), &where);
         if (status != KINTSU_ERR_POINTER) return check(status);
+        if (std::lock_guard lock(mutex_); uncached_.count(data.get())) return;
         // It insists on its own deleter, which must not run here.
         auto disown = [](c10::DataPtr *alias) { (void)alias->release_context(); };
-        c10::DataPtr alias(data.get(), data.get(), native_->raw_deleter(), data.device());
+        c10::DataPtr alias(data.get(), data.get(), native_deleter_, data.device());
         std::unique_ptr<c10::DataPtr, decltype(disown)> guard(&alias, disown);
         native_->recordStream(alias, stream);
     }
@@ -307,6 +308,9 @@ class Adapter final : public theirs::CUDAAllocator {
     void beginAllocateToPool(DeviceIndex index, PoolId pool, StreamFilter filter) override {
         native_->beginAllocateToPool(index, pool, filter);
         device(index).routes.begin(index, pool, std::move(filter));
+        // Serving engines end the routing in the middle of a capture, and begin it again.
+        kintsu_device_stream where = where_of(c10::cuda::getCurrentCUDAStream(index));
+        check(kintsu_framework_meet_stream(&where));
     }
 
     void endAllocateToPool(DeviceIndex index, PoolId pool) override {
@@ -508,7 +512,12 @@ class Adapter final : public theirs::CUDAAllocator {
                 fraction < 1)
                 set_fraction(where.device, fraction);
         Routes::Route route = dev.routes.find(where.handle);
-        if (route.foreign || !isEnabled()) return take_from_native(size, where);
+        if (bool cached = isEnabled(); route.foreign || !cached) {
+            void *ptr = take_from_native(size, where);
+            std::lock_guard lock(mutex_);
+            if (!cached) uncached_.insert(ptr);
+            return ptr;
+        }
 
         Noted noted(*this, RecordContext::STATE);
         void *ptr = nullptr;
@@ -535,6 +544,17 @@ class Adapter final : public theirs::CUDAAllocator {
             report_out_of_memory(size, stats_of(where.device));
             throw;
         }
+    }
+
+    // Its raw_delete would go by whether caching is on now, not by whether it was.
+    void give_to_native(void *ptr) {
+        std::unique_lock lock(mutex_);
+        bool uncached = uncached_.erase(ptr) != 0;
+        lock.unlock();
+        if (uncached)
+            C10_CUDA_CHECK_WARN(cudaFree(ptr));
+        else
+            native_deleter_(ptr);
     }
 
     // Others may hold memory that they can do without, such as tensors that were sent away.
@@ -613,6 +633,7 @@ class Adapter final : public theirs::CUDAAllocator {
     }
 
     CUDAAllocator *const native_;
+    const c10::DeleterFnPtr native_deleter_;
     std::atomic<bool> native_holds_memory_{false};
     std::array<Device, max_devices> devices_;
 
@@ -622,6 +643,7 @@ class Adapter final : public theirs::CUDAAllocator {
 
     std::mutex mutex_;
     std::vector<theirs::OutOfMemoryObserver> oom_observers_;
+    std::unordered_set<void *> uncached_;
 };
 
 // Never destroyed, since tensors die after static destructors have run.

@@ -19,6 +19,7 @@ void meet_peers(int device) {
     if (met.load(std::memory_order_acquire) >> device & 1) return;
     static std::mutex mutex;
     std::lock_guard lock(mutex);
+    check(kintsu_reserve(device, 0)); // Opens it, so that the next device to come finds it.
     for_each_open_device([&](int other) {
         for (auto [owner, peer] : {std::pair(device, other), std::pair(other, device)}) {
             kintsu_status status = kintsu_enable_peer_access(owner, peer);

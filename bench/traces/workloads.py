@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-Step = Callable[[], None]
+Step = Callable[[], torch.Tensor]  # Gives the loss, or another small result.
 Shape = Callable[[], tuple[int, ...]]
 Job = Callable[[], Step]
 
@@ -40,13 +40,14 @@ def lm_trainer(
     opt = torch.optim.AdamW(params or model.parameters(), lr=1e-5)
     model.train()
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         ids = torch.randint(0, vocab, shape(), device=DEV)
         with torch.autocast(DEV, torch.bfloat16):
             loss = model(input_ids=ids, labels=ids).loss
         loss.backward()
         opt.step()
         opt.zero_grad()
+        return loss.detach()
 
     return step
 
@@ -103,16 +104,16 @@ def llama_lora_recompute() -> Step:
 def llama_generate() -> Step:
     model = llama(6).eval()
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         ids = torch.randint(3, 32000, (random.randint(4, 48), random.randint(64, 1500)), device=DEV)
-        model.generate(
+        return model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=24,
             min_new_tokens=24,
             do_sample=False,
             pad_token_id=0,
-        )
+        )[:, -1]
 
     return step
 
@@ -125,14 +126,16 @@ def lstm_varlen() -> Step:
     opt = torch.optim.Adam([*emb.parameters(), *rnn.parameters(), *head.parameters()])
     held = {}
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         length = min(400, int(random.lognormvariate(4.5, 0.6)) + 8)
         ids = torch.randint(0, 20000, (48, length), device=DEV)
         out = head(rnn(emb(ids))[0])
-        F.cross_entropy(out.flatten(0, 1), ids.flatten()).backward()
+        loss = F.cross_entropy(out.flatten(0, 1), ids.flatten())
+        loss.backward()
         opt.step()
         opt.zero_grad()
         held["outputs"] = out.detach()  # The last step's outputs live through this one.
+        return loss.detach()
 
     return step
 
@@ -140,13 +143,14 @@ def lstm_varlen() -> Step:
 def image_trainer(model: nn.Module, shape: Shape) -> Step:
     opt = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         x = torch.randn(shape(), device=DEV)
         with torch.autocast(DEV, torch.bfloat16):
             loss = F.cross_entropy(model(x), torch.zeros(len(x), dtype=torch.long, device=DEV))
         loss.backward()
         opt.step()
         opt.zero_grad()
+        return loss.detach()
 
     return step
 
@@ -175,15 +179,17 @@ def gnn_varsize() -> Step:
     model = GAT(128, 256, 4, 40, heads=4).to(DEV)
     opt = torch.optim.Adam(model.parameters())
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         n = random.randint(5000, 90000)
         out = model(
             torch.randn(n, 128, device=DEV),
             torch.randint(0, n, (2, n * random.randint(4, 14)), device=DEV),
         )
-        out.square().mean().backward()
+        loss = out.square().mean()
+        loss.backward()
         opt.step()
         opt.zero_grad()
+        return loss.detach()
 
     return step
 
@@ -194,7 +200,7 @@ def attribution_chunks() -> Step:
     test = torch.randn(256, dim).pin_memory()
     held = {}
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         held["chunk"] = torch.empty(
             random.randint(200, 1400), dim, dtype=torch.bfloat16, device=DEV
         ).to(torch.float32)
@@ -202,6 +208,8 @@ def attribution_chunks() -> Step:
             held["batch"] = test[start : start + 32].to(DEV)
             held["scores"] = held["chunk"] @ held["batch"].t()
             held["scores"].cpu()
+        # The chunk is never written, so only the shape of the scores is certain.
+        return torch.tensor(held["scores"].shape)
 
     return step
 
@@ -215,11 +223,11 @@ def bert_serving_streams() -> Step:
     streams = [torch.cuda.Stream() for _ in range(4)]
     torch.cuda.synchronize()
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         stream = random.choice(streams)
         with torch.cuda.stream(stream), torch.no_grad():
             shape = (random.randint(8, 256), random.choice([128, 256, 512]))
-            model(torch.randint(0, 30000, shape, device=DEV)).pooler_output.cpu()
+            return model(torch.randint(0, 30000, shape, device=DEV)).pooler_output.cpu()
 
     return step
 

@@ -4,6 +4,7 @@ Call `kintsu.install()` before the first use of CUDA.
 """
 
 from ._blocks import Block, Frame, Holder, holders, live_blocks
+from ._capture import foreign_capture
 from ._cupy import install_cupy
 from ._install import NotInstalledWarning, install, is_installed
 from ._leaks import Generation, assert_no_growth, generation
@@ -25,6 +26,7 @@ __all__ = [
     "NotInstalledWarning",
     "assert_no_growth",
     "configure",
+    "foreign_capture",
     "generation",
     "holders",
     "install",

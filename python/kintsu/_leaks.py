@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import overload
@@ -11,7 +12,7 @@ from ._blocks import Block, Holder, blocks_between, count_text, holders, holders
 from ._install import require_in_use
 from ._library import lib
 
-MIN_STEPS = 3
+MIN_STEPS = 5
 
 
 class Generation:
@@ -57,8 +58,9 @@ def generation(name: str = "generation") -> Iterator[Generation]:
 class _Growth:
     """Follows each line's live blocks and bytes over steps, in constant memory.
 
-    A line grows if one of the two never falls and ends higher. So one more small tensor a step is
-    found however large the others are, and shapes that vary from step to step are not growth.
+    A line grows if its blocks never fall and end higher, or if its bytes never fall and rise in
+    MIN_STEPS steps. So one more small tensor a step is found however large the others are, and
+    shapes that vary from step to step are not growth.
     """
 
     def __init__(self, warmup: int) -> None:
@@ -67,6 +69,7 @@ class _Growth:
         self.last: dict[str, Holder] = {}
         self.lost_blocks: set[str] = set()
         self.lost_bytes: set[str] = set()
+        self.rises: Counter[str] = Counter()
         if not warmup:
             self._sample()
 
@@ -84,6 +87,9 @@ class _Growth:
                 self.lost_blocks.add(where)
             if after.size < before.size:
                 self.lost_bytes.add(where)
+        if self.steps:
+            nothing = Holder("", 0, 0)
+            self.rises.update(at for at in now if now[at].size > self.last.get(at, nothing).size)
         self.last = now
         if not self.steps:
             self.first = now
@@ -93,7 +99,7 @@ class _Growth:
             first = self.first.get(where, Holder(where, 0, 0))
             gain = Holder(where, last.size - first.size, last.blocks - first.blocks)
             if (gain.blocks > 0 and where not in self.lost_blocks) or (
-                gain.size > 0 and where not in self.lost_bytes
+                self.rises[where] >= MIN_STEPS and where not in self.lost_bytes
             ):
                 yield gain._replace(size=max(gain.size, gain.blocks))
 
@@ -110,7 +116,8 @@ class _Growth:
                 f"GPU memory grew by {size_text(total)} in {self.steps} steps, "
                 f"{size_text(total / self.steps)} a step:"
             )
-            raise AssertionError("\n".join([head, *holders_text(grown)]))
+            lines = [f"  +{size_text(h.size)}, {h.blocks:+,} blocks from {h.where}" for h in grown]
+            raise AssertionError("\n".join([head, *lines[:20]]))
 
 
 @contextlib.contextmanager

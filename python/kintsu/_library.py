@@ -111,6 +111,8 @@ def _load() -> ctypes.CDLL:
         "describe_site": (c_char_p, c_void_p, c_char_p, c_size_t),
         "framework_allocate": (c_int, POINTER(c_void_p), c_size_t, POINTER(DeviceStream), PoolName),
         "framework_free": (c_int, c_void_p),
+        "framework_capture_begin": (c_int, c_int),
+        "framework_capture_end": (c_int, c_int),
         "framework_list": (c_int, c_uint64, POINTER(Piece), c_size_t, POINTER(c_size_t)),
         "framework_spare": (Spare, c_int),
         "framework_devices": (c_uint64,),

@@ -11,13 +11,13 @@ MEANINGS = {
     "requested": "live blocks, as asked for",
     "rounding": "their padding to 512 bytes",
     "pooled": "free, but kept for CUDA graphs and MemPools",
-    "pending": "free for its own stream; for others once queued work ends",
+    "pending": "free, and cached for the stream that freed it",
     "idle": "free, in whole pages",
     "split": "free, but sharing a page with a block",
 }
 
 
-def _index_of(device: Any) -> int:
+def index_of(device: Any) -> int:
     """Never starts CUDA, which would make a later fork useless."""
     text = str(device).lower()
     if device is not None and text != "cuda":
@@ -40,7 +40,7 @@ def stats(device: Any = None) -> dict[str, float]:
     large request can use because it shares pages with live blocks. Cached memory does not count,
     and work in flight does not change it.
     """
-    index = _index_of(device)
+    index = index_of(device)
     raw = Stats(struct_size=ctypes.sizeof(Stats))
     if lib.kintsu_framework_devices() >> index & 1:
         check(lib.kintsu_get_stats(index, ctypes.byref(raw)))
@@ -57,7 +57,7 @@ def stats(device: Any = None) -> dict[str, float]:
 
 def summary(device: Any = None) -> str:
     """The balance sheet of `device`, and the lines that hold the most."""
-    index = _index_of(device)
+    index = index_of(device)
     found = stats(index)
     if not found["device_total_bytes"]:
         return f"kintsu holds no memory on device {index}."

@@ -1,0 +1,53 @@
+"""The same tests run on a GPU and, with sim_runtime.c preloaded, without one.
+
+On a GPU, `--allocator=native` runs those that make sense on PyTorch's own allocator, which shows
+that they ask for nothing but what it does.
+"""
+
+import gc
+
+import pytest
+import torch
+from support import simulator
+
+import kintsu
+
+
+def pytest_addoption(parser):
+    parser.addoption("--allocator", choices=("kintsu", "native"), default="kintsu")
+
+
+def pytest_configure(config):
+    if config.getoption("allocator") == "kintsu":
+        assert kintsu.install()
+
+
+def pytest_runtest_setup(item):
+    native = item.config.getoption("allocator") == "native"
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU or the simulated runtime")
+    if simulator and item.get_closest_marker("gpu"):
+        pytest.skip("needs a GPU")
+    if not simulator and item.get_closest_marker("simulated"):
+        pytest.skip("needs the simulated driver")
+    if native and (item.get_closest_marker("kintsu_only") or item.get_closest_marker("simulated")):
+        pytest.skip("is about kintsu")
+
+
+def settle():
+    gc.collect()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+
+
+@pytest.fixture(autouse=True)
+def clean_heap():
+    settle()
+    torch.cuda.reset_peak_memory_stats()
+    yield
+    torch.cuda.memory._record_memory_history(None)
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    settle()
+    kintsu._library.check(kintsu._library.lib.kintsu_check())
+    if simulator:
+        assert simulator.sim_runtime_violation() is None
