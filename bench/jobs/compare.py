@@ -219,7 +219,7 @@ def compare_caps(workers: list[Worker], jobs: list[str]) -> None:
 
 
 def main() -> int:
-    known = [*RECORDED, "generate_1000"]
+    known = ["generate_1000", *RECORDED]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="*", choices=known, default=known, metavar="JOB")
     parser.add_argument("--caps", nargs="*", choices=RECORDED, default=CAP_JOBS, metavar="JOB")

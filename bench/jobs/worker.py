@@ -13,6 +13,7 @@ import time
 import traceback
 from pathlib import Path
 from typing import Any, TextIO
+from unittest import mock
 
 import torch
 
@@ -80,6 +81,14 @@ def run_job(allocator: str, order: dict[str, Any], replies: TextIO) -> None:
         reply(steps=[timed(step) for _ in range(count)], **figures(allocator))
 
 
+def import_ahead() -> None:
+    # torch_geometric reads the build's description, and making that would start CUDA.
+    with mock.patch.object(torch.__config__, "show", return_value=""):
+        for name in SLOW_IMPORTS:
+            with contextlib.suppress(ImportError):  # Only the jobs that need it will fail.
+                importlib.import_module(name)
+
+
 def main() -> None:
     allocator = sys.argv[1]
     replies = os.fdopen(os.dup(1), "w")
@@ -89,9 +98,7 @@ def main() -> None:
 
         if not kintsu.install():
             sys.exit(1)
-    for name in SLOW_IMPORTS:
-        with contextlib.suppress(ImportError):  # Only the jobs that need it will fail.
-            importlib.import_module(name)
+    import_ahead()
     while line := sys.stdin.readline():
         if not os.fork():
             status = 0

@@ -8,7 +8,7 @@ import gc
 
 import pytest
 import torch
-from support import simulator
+from support import block, simulator
 
 import kintsu
 
@@ -20,6 +20,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("allocator") == "kintsu":
         assert kintsu.install()
+    if torch.cuda.is_available():
+        block(1).fill_(0)  # See keep_busy.
 
 
 def pytest_runtest_setup(item):

@@ -33,8 +33,11 @@ def keep_busy(tensor):
         stream = torch.cuda.current_stream().cuda_stream
         simulator.sim_runtime_use(stream, tensor.data_ptr(), tensor.nbytes, owner)
     else:
-        torch.cuda._sleep(200_000_000)
+        # A kernel's first launch waits for the device, so that must come before the long one.
         tensor.add_(0)
+        torch.cuda._sleep(500_000_000)
+        tensor.add_(0)
+        assert torch.cuda.is_current_stream_capturing() or not torch.cuda.current_stream().query()
 
 
 def stitched():
