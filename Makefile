@@ -1,10 +1,11 @@
 # A front for CMake. Each target first installs the Debian or Ubuntu packages that are missing.
 #
-#   make          the libraries in build/lib, and the command build/bin/kintsu
-#   make demo     replay twelve PyTorch jobs, on the GPU if there is one
-#   make test     build and run the tests (PRESET=asan, tsan or jemalloc for those builds)
-#   make lint     clang-format, clang-tidy, ruff, mypy and shellcheck
-#   make bench    the memory and speed benchmarks
+#   make              the libraries in build/lib, and the command build/bin/kintsu
+#   make demo         replay twelve PyTorch jobs, on the GPU if there is one
+#   make test         build and run the tests (PRESET=asan, tsan or jemalloc for those builds)
+#   make test-torch   install PyTorch and the Python package into .deps, and test them
+#   make lint         clang-format, clang-tidy, ruff, mypy and shellcheck
+#   make bench        the memory and speed benchmarks
 #   make clean
 
 PRESET ?= default
@@ -16,7 +17,7 @@ COMPILE := cmake --build $(BUILD) --parallel $(JOBS)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: build configure everything demo test lint bench clean
+.PHONY: build configure everything demo test test-torch lint bench clean
 
 build: configure
 	$(COMPILE) --target kintsu kintsu_archive kintsu_command
@@ -35,6 +36,10 @@ demo: build
 test: everything
 	ctest --preset $(PRESET) --parallel $(JOBS)
 	@grep '^SKIPPED' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
+
+test-torch: everything
+	@scripts/install-packages.sh lint
+	@scripts/test-torch.sh $(BUILD) $(JOBS)
 
 lint: configure
 	@scripts/install-packages.sh lint

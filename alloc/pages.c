@@ -15,6 +15,11 @@
  * holes that a request leaves are about its own size. */
 #define PAGES_PER_REQUEST 8
 
+/* A view costs by the page, so the bulk of a large request gets pages of up to this share of it
+ * even in a small heap. What they waste matters only against the capacity, which takes the heap's
+ * place as their bound. */
+#define BULK_PAGES_PER_REQUEST 32
+
 /* There may be thousands of pools, and address space is finite too. */
 #define POOL_REGION_BYTES (8 * GIB)
 
@@ -144,11 +149,14 @@ struct growth pages_plan_anywhere(const struct device *dev, const struct heap *h
     return best;
 }
 
+/* For the next page of a growth that has `left` bytes to go. Only a usual one may overshoot. */
 static uint64_t page_size_for(const struct device *dev, const struct heap *heap,
-                              const struct growth *growth) {
-    uint64_t size = min_u64((heap->mapped_bytes + growth->bytes) / PAGES_PER_HEAP,
-                            growth->request / PAGES_PER_REQUEST);
-    size = min_u64(size, device_option(dev, OPT_MAX_PAGE_SIZE));
+                              const struct growth *growth, uint64_t left) {
+    uint64_t usual = min_u64((heap->mapped_bytes + growth->bytes) / PAGES_PER_HEAP,
+                             growth->request / PAGES_PER_REQUEST);
+    uint64_t bulk = min_u64(min_u64(dev->limit, dev->info.total_bytes) / PAGES_PER_HEAP,
+                            min_u64(growth->request / BULK_PAGES_PER_REQUEST, left));
+    uint64_t size = min_u64(max_u64(usual, bulk), device_option(dev, OPT_MAX_PAGE_SIZE));
     return bit(highest_bit(max_u64(size, dev->info.granularity)));
 }
 
@@ -170,9 +178,10 @@ static kintsu_status make_page(struct device *dev, struct page *page) {
 static kintsu_status make_pages(struct device *dev, struct heap *heap, const struct growth *growth,
                                 uint64_t room, uint64_t *made) {
     uint64_t unit = dev->info.granularity;
-    uint64_t size = page_size_for(dev, heap, growth);
+    uint64_t largest = UINT64_MAX; /* That the device has not refused. */
     room = min_u64(room, span_end(growth->gap) - growth->addr);
     while (*made < growth->bytes) {
+        uint64_t size = min_u64(page_size_for(dev, heap, growth, growth->bytes - *made), largest);
         while (size > unit && *made + size > room)
             size /= 2;
         TRY(ARRAY_RESERVE(heap->pages, heap->pages.count + 1));
@@ -180,7 +189,7 @@ static kintsu_status make_pages(struct device *dev, struct heap *heap, const str
         *page = (struct page){.addr = growth->addr + *made, .size = size};
         kintsu_status status = make_page(dev, page);
         if (status == KINTSU_ERR_NO_MEMORY && size > unit) {
-            size /= 2;
+            largest = size / 2;
             continue;
         }
         TRY(status);

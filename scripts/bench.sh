@@ -20,4 +20,9 @@ else
     echo "Timing the peers needs a GPU and the CUDA toolkit. This is kintsu on the simulated driver."
     "$build/bin/kintsu_speed_sim" all || status=$?
 fi
+if [ "$driver" = cuda ] && python3 -c 'import kintsu, peft, torch_geometric, torchvision' 2>/dev/null; then
+    python3 bench/jobs/compare.py || status=$?
+else
+    echo "SKIPPED bench/jobs/compare.py: it needs a GPU, and the packages that it names"
+fi
 exit $status

@@ -7,14 +7,10 @@ jobs=$2
 cd "$(dirname "$0")/.."
 
 venv=.deps/lint
-if ! cmp -s scripts/lint-requirements.txt $venv/requirements.txt; then
-    python3 -m venv $venv
-    $venv/bin/pip install --quiet --disable-pip-version-check -r scripts/lint-requirements.txt
-    cp scripts/lint-requirements.txt $venv/requirements.txt
-fi
+scripts/make-venv.sh $venv scripts/lint-requirements.txt
 
 sources() {
-    find alloc bench cmake examples include tests tools -regextype egrep -regex ".*\.($1)" | sort
+    find alloc bench cmake examples include python tests tools -regextype egrep -regex ".*\.($1)" | sort
 }
 
 format() {
@@ -22,7 +18,8 @@ format() {
 }
 
 # Each C and C++ file that the build compiles. Distributions' clang is too old for CUDA 13's
-# headers, so .cu files are left to nvcc's warnings.
+# headers, so .cu files are left to nvcc's warnings. The PyTorch adapter is left to
+# check_adapter.py, which has PyTorch's headers.
 tidy() {
     local database=$build/tidy
     mkdir -p "$database"
@@ -32,9 +29,9 @@ tidy() {
 }
 
 python_sources() {
-    $venv/bin/ruff check --quiet --no-cache bench scripts tests &&
-        $venv/bin/ruff format --quiet --no-cache --diff bench scripts tests &&
-        $venv/bin/mypy --cache-dir "$build/mypy" bench scripts
+    $venv/bin/ruff check --quiet --no-cache bench python scripts tests &&
+        $venv/bin/ruff format --quiet --no-cache --diff bench python scripts tests &&
+        $venv/bin/mypy --cache-dir "$build/mypy" bench scripts python/kintsu
 }
 
 shell_scripts() {

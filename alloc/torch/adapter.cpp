@@ -97,7 +97,9 @@ class Adapter final : public theirs::CUDAAllocator {
             status = kintsu_framework_free(ptr);
         }
         if (status == KINTSU_ERR_POINTER) return give_to_native(ptr);
-        if (status != KINTSU_OK) TORCH_WARN("kintsu cannot free a block: ", kintsu_last_error());
+        if (status != KINTSU_OK) {
+            TORCH_WARN("kintsu cannot free a block: ", kintsu_last_error());
+        }
         if (const auto *sanitizer = c10::impl::GPUTrace::get_trace())
             (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address_of(ptr));
     }

@@ -10,6 +10,7 @@ take turns step by step, so that one runs at a time and any drift of the machine
 import argparse
 import csv
 import json
+import math
 import os
 import subprocess
 import sys
@@ -31,7 +32,7 @@ SETTINGS = {
     "cudaMallocAsync": "backend:cudaMallocAsync",
 }
 PEERS = list(SETTINGS)[1:]
-CAP_JOBS = ("gnn_varsize", "lstm_varlen", "moe_train")
+CAP_JOBS = ("attribution_chunks", "gnn_varsize", "moe_train")
 MEAN_TARGET, WORST_TARGET, TIME_TARGET = 1.010, 1.025, 1.02
 # Kernels that add in any order keep even two runs on one allocator from agreeing exactly.
 LOSS_TOLERANCE = 1e-3
@@ -119,7 +120,7 @@ def smallest_percent(worker: Worker, job: str) -> int:
         return worker.end().finished
 
     # The figures from replays only say where to start looking.
-    guess = round(100 * float(RECORDED[job].get("cap_" + worker.allocator, 1.01)))
+    guess = math.ceil(100 * float(RECORDED[job].get("cap_" + worker.allocator, 1.01)))
     low = high = guess
     stride = 1
     if finishes(guess):
