@@ -4,7 +4,7 @@ kintsu_find_dependency(kintsu::zlib HEADER zlib.h NAMES z PACKAGE zlib1g-dev)
 kintsu_find_dependency(kintsu::zstd HEADER zstd.h NAMES zstd PACKAGE libzstd-dev)
 
 # Everything but main, so that tests can link it.
-file(GLOB sources CONFIGURE_DEPENDS *.c input/*.c replay/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c input/*.c model/*.c replay/*.c report/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(kintsu_tools STATIC ${sources})
 target_include_directories(kintsu_tools PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
