@@ -1,7 +1,15 @@
-foreach(name test_text_trace test_printable test_limit_search test_target_sim test_command)
-  kintsu_add_test(${name} ${name}.c)
-  target_link_libraries(${name} PRIVATE kintsu_tools)
-endforeach()
+set(KINTSU_PUBLIC_MESSAGES ${PROJECT_SOURCE_DIR}/../shared/oom-messages CACHE PATH
+    "Out-of-memory messages from public reports, with an expected.tsv. They are optional")
 
-target_sources(test_command PRIVATE command.c)
-add_dependencies(test_command kintsu_command)
+add_library(kintsu_test_command STATIC command.c)
+target_link_libraries(kintsu_test_command PUBLIC kintsu_tools kintsu_test_support)
+add_dependencies(kintsu_test_command kintsu_command)
+
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  kintsu_add_test(${name} ${source})
+  target_link_libraries(${name} PRIVATE kintsu_test_command)
+  target_compile_definitions(${name} PRIVATE PUBLIC_MESSAGES="${KINTSU_PUBLIC_MESSAGES}"
+                             TRACES="${PROJECT_SOURCE_DIR}/bench/traces")
+endforeach()

@@ -14,7 +14,7 @@
 #define MAX_ARGUMENTS 16
 
 static char scratch[] = P_tmpdir "/kintsu-test-XXXXXX";
-static char out[1 << 16], err[1 << 18];
+static char out[1 << 20], err[1 << 18];
 
 void scratch_enter(void) {
     ck_assert_ptr_nonnull(mkdtemp(scratch));

@@ -4,6 +4,8 @@
 
 #define END (-1)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+/* A piece ends at a blank if there is one this near the limit, so that escapes stay whole. */
+#define PIECE_SLACK 256
 #define DOS_END_OF_FILE 0x1a
 
 /* Without a byte order mark, UTF-16 shows in the zero halves of its first characters. */
@@ -57,7 +59,7 @@ static size_t to_utf8(const struct lines *lines, int unit, char bytes[3]) {
 }
 
 static bool append(struct lines *lines, size_t *length, int unit, struct problem *problem) {
-    if (unit == 0) return bad_input(problem, "this is binary data, not text");
+    if (unit == 0) return lines->any_log || bad_input(problem, "this is binary data, not text");
     char bytes[3];
     size_t size = to_utf8(lines, unit, bytes);
     if (*length + size > LINES_MAX_LENGTH)
@@ -69,12 +71,17 @@ static bool append(struct lines *lines, size_t *length, int unit, struct problem
 }
 
 char *lines_next(struct lines *lines, struct problem *problem) {
-    lines->number++;
+    if (!lines->cut) lines->number++;
+    lines->cut = false;
     int unit = next_unit(lines, problem);
     if (unit == '\n' && lines->after_cr) unit = next_unit(lines, problem);
     size_t length = 0;
-    for (; unit != '\n' && unit != '\r' && unit != END; unit = next_unit(lines, problem))
+    for (; unit != '\n' && unit != '\r' && unit != END; unit = next_unit(lines, problem)) {
         if (!append(lines, &length, unit, problem)) return NULL;
+        lines->cut = lines->any_log && length + PIECE_SLACK > LINES_MAX_LENGTH &&
+                     (unit == ' ' || length + 3 > LINES_MAX_LENGTH);
+        if (lines->cut) break;
+    }
     if (unit == END && length > 0 && lines->line[length - 1] == DOS_END_OF_FILE) length--;
     if (problem->status != STATUS_OK || (unit == END && length == 0)) return NULL;
     if (lines->number > LINES_MAX_COUNT) {

@@ -9,10 +9,12 @@
 #define LINES_MAX_COUNT 50000000
 #define LINES_MAX_BYTES GIB
 
-/* Set `source`, and zero the rest. */
+/* Set `source` and `any_log`, and zero the rest. */
 struct lines {
     struct source *source;
+    bool any_log;    /* Long lines come in pieces, zero bytes are dropped. */
     uint32_t number; /* Of the line being read, or read last. */
+    bool cut;        /* The next piece goes on with the same line. */
 
     enum {
         ENCODING_UTF8,
