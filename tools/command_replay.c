@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "input/text_trace.h"
 #include "replay/arguments.h"
+#include "replay/model_replay.h"
 #include "replay/output.h"
 #include "replay/target.h"
 
@@ -15,11 +16,17 @@ struct trial {
     struct problem *problem;
 };
 
+static bool run(const struct trace *trace, const struct replay_config *config,
+                struct replay_result *result, struct problem *problem) {
+    return config->allocator == ALLOCATOR_KINTSU ? replay_run(trace, config, result, problem)
+                                                 : model_replay_run(trace, config, result, problem);
+}
+
 static bool try_limit(void *user, uint64_t limit, bool *finished) {
     struct trial *trial = user;
     struct replay_result result;
     trial->config.limit = limit;
-    if (!replay_run(trial->trace, &trial->config, &result, trial->problem)) return false;
+    if (!run(trial->trace, &trial->config, &result, trial->problem)) return false;
     *finished = result.finished;
     replay_result_destroy(&result);
     return true;
@@ -33,6 +40,8 @@ static bool search_limits(const struct outcome *outcome, struct limit_answer *an
                                       .step = outcome->result.device.granularity,
                                       .attempt = try_limit,
                                       .user = &trial};
+    if (trial.config.allocator != ALLOCATOR_KINTSU)
+        question.floor = model_replay_floor(trial.trace, &trial.config);
     return limit_search(&question, answer);
 }
 
@@ -50,7 +59,7 @@ static void replay_trace(const struct replay_arguments *arguments, const char *n
                               .config = &arguments->config,
                               .limits = arguments->smallest_limit ? &limits : NULL,
                               .with_steps = arguments->with_steps};
-    if (!replay_run(trace, outcome.config, &outcome.result, problem)) return;
+    if (!run(trace, outcome.config, &outcome.result, problem)) return;
     if (!outcome.limits || search_limits(&outcome, &limits, problem)) {
         if (!arguments->json) table_add_row(table, &outcome);
         bool printed = !arguments->json || output_json(&outcome, problem);

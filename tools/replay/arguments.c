@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include "input/text_trace.h"
+#include "model/model.h"
 #include "target.h"
 
 #include <getopt.h>
@@ -13,13 +14,16 @@ const char replay_help[] =
     "A trace has lines `a ID SIZE STREAM`, `f ID` and `g` (a step begins). It may be compressed\n"
     "with xz, gzip or zstd. - is standard input.\n"
     "\n"
+    "  --allocator NAME           kintsu (default), or a model of PyTorch's allocator:\n"
+    "                             pytorch or pytorch-expandable\n"
+    "  --max-split-size SIZE      a model's max_split_size_mb, with a unit: 128MiB\n"
     "  --driver sim|cuda          the simulated driver (default), or the first visible GPU\n"
     "  --verify                   on the GPU, fill every block and check it before its free\n"
     "                             (the simulated driver always checks the use of blocks)\n"
     "  --limit SIZE               cap the reserved memory: 8589934592, 8GiB, 8.5G, 9GB\n"
     "  --smallest-limit           also search for the least limit that lets the trace finish\n"
     "  --capacity SIZE            the simulated device's memory (default: ample)\n"
-    "  --option NAME=VALUE        set an option of the allocator: see `kintsu options`\n"
+    "  --option NAME=VALUE        set an option of kintsu: see `kintsu options`\n"
     "  --streams attached|plain   attach the streams, for the fast path (default), or not\n"
     "  --steps                    also count the driver calls of each step\n"
     "  --json                     print one JSON object for each trace\n"
@@ -32,6 +36,8 @@ const char replay_help[] =
 enum flag {
     FLAG_HELP = 'h',
     FLAG_DRIVER = 256,
+    FLAG_ALLOCATOR,
+    FLAG_MAX_SPLIT_SIZE,
     FLAG_VERIFY,
     FLAG_LIMIT,
     FLAG_SMALLEST_LIMIT,
@@ -45,6 +51,8 @@ enum flag {
 
 static const struct option flags[] = {
     {"help", no_argument, NULL, FLAG_HELP},
+    {"allocator", required_argument, NULL, FLAG_ALLOCATOR},
+    {"max-split-size", required_argument, NULL, FLAG_MAX_SPLIT_SIZE},
     {"driver", required_argument, NULL, FLAG_DRIVER},
     {"verify", no_argument, NULL, FLAG_VERIFY},
     {"limit", required_argument, NULL, FLAG_LIMIT},
@@ -80,6 +88,23 @@ static bool parse_driver(const char *text, struct replay_config *config, struct 
     return ok;
 }
 
+static bool parse_allocator(const char *text, struct replay_config *config,
+                            struct problem *problem) {
+    for (config->allocator = 0; config->allocator < ALLOCATOR_COUNT; config->allocator++)
+        if (strcmp(text, replay_allocator_names[config->allocator]) == 0) return true;
+    return bad_input(problem, "--allocator takes kintsu, pytorch or pytorch-expandable, not \"%s\"",
+                     text);
+}
+
+static bool parse_max_split_size(const char *text, uint64_t *bytes, struct problem *problem) {
+    return (units_parse(text, bytes) && *bytes >= MODEL_LEAST_MAX_SPLIT_SIZE &&
+            *bytes % MIB == 0) ||
+           bad_input(problem,
+                     "--max-split-size takes whole MiB from PyTorch's minimum of 20MiB up, with "
+                     "the unit, such as 128MiB, not \"%s\"",
+                     text);
+}
+
 static bool parse_fault(char *text, struct planted_fault *fault, struct problem *problem) {
     char *colon = strchr(text, ':');
     if (!colon) return bad_input(problem, "--corrupt takes ID:OFFSET, not \"%s\"", text);
@@ -100,6 +125,10 @@ static bool take_flag(int flag, char **argv, const char **options,
                       struct replay_arguments *arguments, struct problem *problem) {
     struct replay_config *config = &arguments->config;
     switch (flag) {
+    case FLAG_ALLOCATOR:
+        return parse_allocator(optarg, config, problem);
+    case FLAG_MAX_SPLIT_SIZE:
+        return parse_max_split_size(optarg, &config->max_split_size, problem);
     case FLAG_DRIVER:
         return parse_driver(optarg, config, problem);
     case FLAG_LIMIT:
@@ -107,16 +136,20 @@ static bool take_flag(int flag, char **argv, const char **options,
     case FLAG_CAPACITY:
         return parse_size("--capacity", optarg, &config->capacity, problem);
     case FLAG_STREAMS:
+        arguments->kintsu_flag = "--streams";
         return parse_choice("--streams", optarg, "attached", "plain", &config->plain_streams,
                             problem);
     case FLAG_CORRUPT:
+        arguments->kintsu_flag = "--corrupt";
         return parse_fault(optarg, &config->fault, problem);
     case FLAG_OPTION:
+        arguments->kintsu_flag = "--option";
         options[config->option_count++] = optarg;
         return true;
     case FLAG_HELP:
         return arguments->help = true;
     case FLAG_VERIFY:
+        arguments->kintsu_flag = "--verify";
         return config->verify = true;
     case FLAG_SMALLEST_LIMIT:
         return arguments->smallest_limit = true;
@@ -134,6 +167,13 @@ static bool check_together(const struct replay_arguments *arguments, struct prob
     bool on_gpu = config->target == &target_cuda;
     if (arguments->path_count == 0)
         return bad_input(problem, "name a trace to replay: see `kintsu replay --help`");
+    if (config->allocator != ALLOCATOR_KINTSU && (on_gpu || arguments->kintsu_flag))
+        return bad_input(problem, "%s is for --allocator kintsu: %s is only a model",
+                         on_gpu ? "--driver cuda" : arguments->kintsu_flag,
+                         replay_allocator_names[config->allocator]);
+    if (config->allocator == ALLOCATOR_KINTSU && config->max_split_size)
+        return bad_input(problem,
+                         "--max-split-size needs --allocator pytorch or pytorch-expandable");
     if (on_gpu && config->capacity)
         return bad_input(problem, "--capacity is for the simulated device: on a GPU, use --limit");
     if (config->fault.wanted && !(on_gpu && config->verify))

@@ -55,9 +55,13 @@ static void put_decimal(struct writer to, const char *key, double value) {
 static void put_setting(struct writer to, const struct outcome *outcome) {
     const struct replay_config *config = outcome->config;
     const kintsu_stats *stats = &outcome->result.stats;
+    bool is_model = config->allocator != ALLOCATOR_KINTSU;
+    put_text(to, "allocator", replay_allocator_names[config->allocator]);
+    if (is_model)
+        put_count_if(to, "max_split_size", config->max_split_size != 0, config->max_split_size);
     put_text(to, "driver", config->target->name);
     put_flag(to, "verified", config->verify && config->target == &target_cuda);
-    put_flag(to, "attached", !config->plain_streams);
+    put_flag(to, "attached", !is_model && !config->plain_streams);
     put_count_if(to, "limit", stats->limit != 0, stats->limit);
     put_count(to, "capacity", outcome->result.device.total_bytes);
     put_count(to, "events", outcome->trace->event_count);
@@ -135,6 +139,7 @@ bool output_json(const struct outcome *outcome, struct problem *problem) {
     if (!result->finished) put_failure(put_object(to, "failure"), result);
     put_sheet(put_object(to, "at_peak"), &result->stats.at_peak);
     put_activity(to, result);
+    if (outcome->config->allocator != ALLOCATOR_KINTSU) put_count(to, "retries", result->retries);
     if (outcome->with_steps) put_steps(to, result);
     put_setting(to, outcome);
 

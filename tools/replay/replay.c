@@ -2,12 +2,18 @@
 
 #include "internal.h"
 #include "meter.h"
+#include "stopwatch.h"
 #include "target.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+
+const char *const replay_allocator_names[ALLOCATOR_COUNT] = {
+    [ALLOCATOR_KINTSU] = "kintsu",
+    [ALLOCATOR_PYTORCH] = "pytorch",
+    [ALLOCATOR_PYTORCH_EXPANDABLE] = "pytorch-expandable",
+};
 
 struct run {
     const struct trace *trace;
@@ -20,12 +26,6 @@ struct run {
     kintsu_stream streams[TRACE_MAX_STREAMS];
     uint32_t created_streams, attached_streams;
 };
-
-static double now_seconds(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 bool replay_apply_options(const struct replay_config *config, struct problem *problem) {
     for (size_t i = 0; i < config->option_count; i++)

@@ -11,7 +11,18 @@ struct planted_fault {
     uint64_t id, offset;
 };
 
+enum replay_allocator {
+    ALLOCATOR_KINTSU,
+    ALLOCATOR_PYTORCH, /* This and the next are models: see model_replay.h. */
+    ALLOCATOR_PYTORCH_EXPANDABLE,
+    ALLOCATOR_COUNT
+};
+
+extern const char *const replay_allocator_names[ALLOCATOR_COUNT];
+
 struct replay_config {
+    enum replay_allocator allocator;
+    uint64_t max_split_size; /* For a model. Zero for none. */
     const struct target_kind *target;
     uint64_t limit;    /* Zero leaves the limit to the options. */
     uint64_t capacity; /* Of the simulated device. Zero makes it ample for the trace. */
@@ -31,6 +42,7 @@ struct replay_result {
         char message[ERROR_CAPACITY];
     } failure;
     kintsu_stats stats;
+    uint64_t retries; /* How often a model emptied its cache to make room. */
     struct driver_device device;
     /* Create, map, unmap and release calls in step 0 and each later one. */
     uint64_t *step_calls;
