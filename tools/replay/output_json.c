@@ -1,56 +1,6 @@
+#include "json_writer.h"
 #include "output.h"
-#include "printable.h"
 #include "target.h"
-
-#include <json-c/json.h>
-#include <stdio.h>
-
-/* json-c takes NULL for null, so a failed allocation has to be noted apart. */
-struct writer {
-    json_object *object;
-    bool *failed;
-};
-
-static void put_null(struct writer to, const char *key) {
-    if (!to.object || json_object_object_add(to.object, key, NULL) != 0) *to.failed = true;
-}
-
-/* Returns `value`, or NULL if it could not be added. */
-static json_object *put(struct writer to, const char *key, json_object *value) {
-    if (to.object && value && json_object_object_add(to.object, key, value) == 0) return value;
-    json_object_put(value);
-    *to.failed = true;
-    return NULL;
-}
-
-static struct writer put_object(struct writer to, const char *key) {
-    return (struct writer){put(to, key, json_object_new_object()), to.failed};
-}
-
-static void put_count(struct writer to, const char *key, uint64_t value) {
-    put(to, key, json_object_new_uint64(value));
-}
-
-static void put_count_if(struct writer to, const char *key, bool known, uint64_t value) {
-    if (known)
-        put_count(to, key, value);
-    else
-        put_null(to, key);
-}
-
-static void put_flag(struct writer to, const char *key, bool value) {
-    put(to, key, json_object_new_boolean(value));
-}
-
-static void put_text(struct writer to, const char *key, const char *text) {
-    put(to, key, json_object_new_string(printable(text, FOR_JSON).text));
-}
-
-static void put_decimal(struct writer to, const char *key, double value) {
-    char text[32];
-    (void)snprintf(text, sizeof text, "%.6f", value);
-    put(to, key, json_object_new_double_s(value, text));
-}
 
 static void put_setting(struct writer to, const struct outcome *outcome) {
     const struct replay_config *config = outcome->config;
@@ -96,13 +46,9 @@ static void put_activity(struct writer to, const struct replay_result *result) {
 }
 
 static void put_steps(struct writer to, const struct replay_result *result) {
-    json_object *array = put(to, "calls_per_step", json_object_new_array());
-    for (uint32_t step = 0; step <= result->steps_reached && !*to.failed; step++) {
-        json_object *count = json_object_new_uint64(result->step_calls[step]);
-        if (count && json_object_array_add(array, count) == 0) continue;
-        json_object_put(count);
-        *to.failed = true;
-    }
+    struct writer array = put_array(to, "calls_per_step");
+    for (uint32_t step = 0; step <= result->steps_reached && !*to.failed; step++)
+        put_count(array, NULL, result->step_calls[step]);
 }
 
 static void put_failure(struct writer to, const struct replay_result *result) {
@@ -142,10 +88,5 @@ bool output_json(const struct outcome *outcome, struct problem *problem) {
     if (outcome->config->allocator != ALLOCATOR_KINTSU) put_count(to, "retries", result->retries);
     if (outcome->with_steps) put_steps(to, result);
     put_setting(to, outcome);
-
-    const char *text =
-        failed ? NULL : json_object_to_json_string_ext(to.object, JSON_C_TO_STRING_NOSLASHESCAPE);
-    if (text) (void)puts(text);
-    json_object_put(to.object);
-    return text || no_host_memory(problem);
+    return writer_print(to, problem);
 }
