@@ -2,6 +2,9 @@
 #include "model/model.h"
 #include "support/harness.h"
 
+#define SOME_BLOCKS 1000
+#define MANY_BLOCKS 200000
+
 #define ASSERT_MIB(bytes, mib) ck_assert_uint_eq(bytes, (mib)*MIB)
 
 static struct model *model;
@@ -303,19 +306,19 @@ END_TEST
 
 /* Enough blocks, streams and holes for every kind of host allocation. */
 static bool survives_host_failure(void) {
-    static struct model_block *blocks[1000];
+    static struct model_block *blocks[SOME_BLOCKS];
     model = model_create(&(struct model_config){.expandable = true});
     if (!model) return false;
     bool ok = true;
-    for (uint32_t i = 0; i < COUNT_OF(blocks); i++) {
+    for (uint32_t i = 0; i < SOME_BLOCKS; i++) {
         enum model_status status = model_allocate(model, 50 * MIB, i / 100, &blocks[i]);
         ck_assert_int_eq(status, blocks[i] ? MODEL_OK : MODEL_NO_HOST_MEMORY);
         ok &= status == MODEL_OK;
     }
-    for (int i = 1; i < COUNT_OF(blocks); i += 2)
+    for (int i = 1; i < SOME_BLOCKS; i += 2)
         give(blocks[i]);
     ok &= model_empty_cache(model);
-    for (int i = 0; i < COUNT_OF(blocks); i += 2)
+    for (int i = 0; i < SOME_BLOCKS; i += 2)
         give(blocks[i]);
     figures = model_figures(model);
     ck_assert_uint_eq(figures->now.allocated, 0);
@@ -336,14 +339,14 @@ END_TEST
 
 /* A scan of the free blocks, the gaps or the cache would take hours. */
 START_TEST(many_holes_slow_nothing_down) {
-    static struct model_block *blocks[200000];
-    const uint64_t bytes = COUNT_OF(blocks) * (20 * MIB);
+    static struct model_block *blocks[MANY_BLOCKS];
+    const uint64_t bytes = MANY_BLOCKS * (20 * MIB);
     start((struct model_config){.expandable = _i, .limit = bytes});
-    for (int i = 0; i < COUNT_OF(blocks); i++)
+    for (int i = 0; i < MANY_BLOCKS; i++)
         (void)model_allocate(model, 20 * MIB, 0, &blocks[i]);
-    for (int i = 0; i < COUNT_OF(blocks); i += 2)
+    for (int i = 0; i < MANY_BLOCKS; i += 2)
         give(blocks[i]);
-    for (int i = 0; i < COUNT_OF(blocks) / 4; i++) {
+    for (int i = 0; i < MANY_BLOCKS / 4; i++) {
         (void)model_allocate(model, 40 * MIB, 0, &blocks[0]);
         (void)model_empty_cache(model);
     }

@@ -5,7 +5,8 @@
  * other streams used is to be freed here when PyTorch's free completes.
  *
  * Each call takes O(log n) expected time in the number of blocks, plus that much for each segment
- * or run of pages that it makes or gives back. Models share nothing, and take no lock. */
+ * or run of pages that it makes or gives back, and for each growable block that a fit passes over.
+ * Models share nothing, and take no lock. */
 #ifndef KINTSU_TOOLS_MODEL_H
 #define KINTSU_TOOLS_MODEL_H
 
