@@ -25,7 +25,7 @@ def read_source(name: str, command: str) -> str:
     program, *arguments = name.split()
     if program != "kintsu":
         return (ROOT / name).read_text()
-    return subprocess.run([command, *arguments], check=True, capture_output=True, text=True).stdout
+    return subprocess.check_output([Path(command).resolve(), *arguments], cwd=ROOT, text=True)
 
 
 def problems(page: Path, command: str) -> Iterator[str]:

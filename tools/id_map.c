@@ -32,7 +32,7 @@ static bool grow(struct id_map *map) {
 bool id_map_get(const struct id_map *map, uint64_t id, uint32_t *index) {
     if (map->count == 0) return false;
     const struct id_slot *slot = find(map, id);
-    *index = slot->index;
+    if (slot->used) *index = slot->index;
     return slot->used;
 }
 

@@ -11,6 +11,7 @@ struct id_map {
     size_t capacity, count;
 };
 
+/* Leaves `index` alone if there is no such id. */
 bool id_map_get(const struct id_map *map, uint64_t id, uint32_t *index);
 
 /* Replaces an earlier index. False if the host has no memory. */

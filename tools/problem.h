@@ -10,7 +10,7 @@
 /* With several inputs, the command exits with the highest. */
 enum exit_status {
     STATUS_OK = 0,
-    STATUS_OUT_OF_MEMORY = 1, /* On the device: a result, not a problem. */
+    STATUS_OUT_OF_MEMORY = 1, /* On the device, or a failed check of it: a result, not a problem. */
     STATUS_BAD_INPUT = 2,     /* Usage, or a file that cannot be read or written. */
     STATUS_TROUBLE = 3        /* The driver, the host's memory, or wrong data. */
 };

@@ -1,5 +1,7 @@
 set(KINTSU_PUBLIC_MESSAGES ${PROJECT_SOURCE_DIR}/../shared/oom-messages CACHE PATH
     "Out-of-memory messages from public reports, with an expected.tsv. They are optional")
+set(KINTSU_PUBLIC_SNAPSHOTS ${PROJECT_SOURCE_DIR}/../shared/snapshots/public CACHE PATH
+    "Memory snapshots from public repositories. They are optional")
 
 add_library(kintsu_test_command STATIC command.c)
 target_link_libraries(kintsu_test_command PUBLIC kintsu_tools kintsu_test_support)
@@ -13,3 +15,10 @@ foreach(source ${test_sources})
   target_compile_definitions(${name} PRIVATE PUBLIC_MESSAGES="${KINTSU_PUBLIC_MESSAGES}"
                              TRACES="${PROJECT_SOURCE_DIR}/bench/traces")
 endforeach()
+
+# Python makes the pickles.
+find_package(Python3 COMPONENTS Interpreter REQUIRED)
+add_test(NAME test_snapshot_report
+         COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/test_snapshot_report.py)
+set_tests_properties(test_snapshot_report PROPERTIES ENVIRONMENT
+  "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;KINTSU_PUBLIC_SNAPSHOTS=${KINTSU_PUBLIC_SNAPSHOTS}")

@@ -14,6 +14,8 @@ struct source {
     struct codec_windows windows;
     bool complete; /* Whether the data may end where the codec stands. */
     uint8_t raw[1 << 16];
+    size_t peeked, reread;
+    char start[4096 + 1];
 };
 
 static bool refill(struct source *source, struct problem *problem) {
@@ -43,8 +45,12 @@ bool source_read(struct source *source, uint8_t *buffer, size_t capacity, size_t
                  struct problem *problem) {
     struct codec_windows *windows = &source->windows;
     const char *name = source->codec->name;
-    windows->out = buffer;
-    windows->out_size = capacity;
+    size_t known = source->peeked - source->reread;
+    if (known > capacity) known = capacity;
+    memmove(buffer, source->start + source->reread, known);
+    source->reread += known;
+    windows->out = buffer + known;
+    windows->out_size = capacity - known;
     while (windows->out_size > 0) {
         if (windows->in_size == 0 && !windows->in_is_last && !refill(source, problem)) return false;
         bool drained = windows->in_size == 0 && windows->in_is_last;
@@ -62,6 +68,13 @@ bool source_read(struct source *source, uint8_t *buffer, size_t capacity, size_t
     }
     *size = capacity - windows->out_size;
     return true;
+}
+
+const char *source_peek(struct source *source, size_t *size, struct problem *problem) {
+    if (!source_read(source, (uint8_t *)source->start, sizeof source->start - 1, size, problem))
+        return NULL;
+    source->peeked = *size;
+    return source->start;
 }
 
 void source_close(struct source *source) {

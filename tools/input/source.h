@@ -15,6 +15,9 @@ struct source *source_open(const char *path, struct problem *problem);
 bool source_read(struct source *source, uint8_t *buffer, size_t capacity, size_t *size,
                  struct problem *problem);
 
+/* The data's first bytes, up to 4 KiB, with a zero byte after them. Reading gives them again. */
+const char *source_peek(struct source *source, size_t *size, struct problem *problem);
+
 void source_close(struct source *source);
 
 #endif

@@ -1,0 +1,303 @@
+"""`kintsu report` on recorded snapshots, on made-up programs, and on damaged and hostile files."""
+
+import collections
+import gzip
+import json
+import lzma
+import os
+import pickle
+import random
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+MIB = 1 << 20
+KNOWN = Path(__file__).parent / "snapshots"
+PUBLIC = Path(os.environ["KINTSU_PUBLIC_SNAPSHOTS"])
+
+
+def run(*arguments, data=b""):
+    command = [os.environ["KINTSU_COMMAND"], "report", *map(str, arguments)]
+    return subprocess.run(command, input=data, capture_output=True, timeout=60, check=False)
+
+
+def report(*arguments, data=b""):
+    ended = run("--json", *arguments, data=data)
+    assert ended.returncode == 0, ended.stderr
+    found = json.loads(ended.stdout)
+    found["by_kind"] = {finding["kind"]: finding for finding in found["findings"]}
+    return found
+
+
+def known(name):
+    return report(*sorted(KNOWN.glob(name + ".*")))
+
+
+def load(name):
+    return pickle.loads(lzma.decompress((KNOWN / f"{name}.pickle.xz").read_bytes()))
+
+
+def lines(finding):
+    return [site["line"] for site in finding["sites"]]
+
+
+class Recorded(unittest.TestCase):
+    def test_the_kinds_and_steps_of_each(self):
+        for name, steps, kinds in [
+            ("healthy", 40, set()),
+            ("healthy_no_history", 0, set()),
+            ("graph_leak", 60, {"leak"}),
+            ("graph_leak_cpp_frames", 60, {"leak"}),
+            ("repeated_runs", 96, {"leak"}),
+            ("second_run", 13, set()),
+            ("carry_over", 120, {"carry-over"}),
+            ("carry_over_expandable", 120, {"carry-over"}),
+            ("carry_over_wrapped", 29, {"carry-over"}),
+            ("pinned_segments", 46, {"fragmentation", "leak", "churn"}),
+            ("activation_peak", 0, set()),
+            ("stranded_streams", 24, {"stranded"}),
+            ("attribution_loop", 40, {"churn", "carry-over"}),
+        ]:
+            with self.subTest(name):
+                found = known(name)
+                (device,) = found["devices"]
+                self.assertEqual(
+                    (device["steps"], set(found["by_kind"]) - {"peak"}), (steps, kinds)
+                )
+                parts = ("allocated", "pending", "pooled", "split", "expandable", "cached")
+                self.assertEqual(sum(device[part] for part in parts), device["reserved"])
+
+    def test_leaks(self):
+        for name in ("graph_leak", "graph_leak_cpp_frames"):
+            leak = known(name)["by_kind"]["leak"]
+            self.assertEqual((lines(leak)[0], leak["bytes_per_step"] // MIB), (30, 6))
+        leak = known("repeated_runs")["by_kind"]["leak"]
+        self.assertEqual((lines(leak)[0], leak["leaking_steps"]), (15, 8))
+        self.assertIn(
+            b"256.38 MiB at a time, 8 times", run(KNOWN / "repeated_runs.pickle.xz").stdout
+        )
+
+    def test_pinned_holes_and_the_steps_left_under_the_messages_cap(self):
+        found = known("pinned_segments")
+        self.assertEqual(lines(found["by_kind"]["fragmentation"]), [56])
+        self.assertEqual(found["devices"][0]["largest_hole"], 186.5 * MIB)
+        self.assertIn(found["by_kind"]["leak"]["steps_left"], (11, 12))
+
+    def test_who_holds_the_memory_at_the_failure(self):
+        peak = known("activation_peak")["by_kind"]["peak"]
+        top = peak["sites"][0]
+        self.assertEqual((peak["at"], top["line"], top["bytes"]), ("failure", 65, 7 * 576 * MIB))
+        self.assertEqual(
+            (Path(top["library"]["file"]).name, top["library"]["line"]), ("modeling_llama.py", 208)
+        )
+
+    def test_carry_over_and_churn(self):
+        carried = known("carry_over")["by_kind"]["carry-over"]
+        self.assertEqual((lines(carried), round(carried["bytes"] / MIB)), ([40], 601))
+        churn = known("attribution_loop")["by_kind"]["churn"]
+        self.assertEqual((lines(churn), churn["count"], churn["bytes"] // MIB), ([93], 78, 6680))
+
+    def test_checks_for_ci(self):
+        for status, arguments, name in [
+            (0, ["--fail-on", "leak", "--max-peak", "1GiB"], "healthy"),
+            (1, ["--fail-on", "leak"], "graph_leak"),
+            (1, ["--max-peak", "200MiB"], "healthy"),
+            (2, ["--fail-on", "leak"], "healthy_no_history"),
+            (2, ["--fail-on", "leek"], "healthy"),
+            (2, ["--capacity", "lots"], "healthy"),
+        ]:
+            self.assertEqual(
+                run(*arguments, KNOWN / f"{name}.pickle.xz").returncode, status, arguments
+            )
+        self.assertEqual(run("--fail-on", "leak", KNOWN / "second_run.oom.txt").returncode, 2)
+
+    def test_every_encoding_reads_alike(self):
+        snapshot = load("pinned_segments")
+        text = json.dumps(snapshot)
+        forms = [pickle.dumps(snapshot, protocol) for protocol in (2, 3, 5)]
+        forms += [text.encode(), text.encode("utf-16"), gzip.compress(text.encode("utf-8-sig"))]
+        forms += [json.dumps(snapshot, indent=2).replace("\n", "\r\n").encode()]
+        expected = report("-", data=pickle.dumps(snapshot, 4))
+        for form in forms:
+            self.assertEqual(report("-", data=form), expected)
+        alone = report("-", data=pickle.dumps(snapshot["segments"]))
+        self.assertEqual(alone["devices"][0]["split"], expected["devices"][0]["split"])
+
+    def test_public_snapshots(self):
+        if not PUBLIC.is_dir():
+            print(f"\nSKIPPED public snapshots: there are none in {PUBLIC}")
+            return
+        for path in PUBLIC.glob("*.pickle.xz"):
+            segments = pickle.loads(lzma.decompress(path.read_bytes()))["segments"]
+            live = [b for s in segments for b in s["blocks"] if b["state"] == "active_allocated"]
+            found = report(path)
+            (device,) = found["devices"]
+            self.assertEqual(device["reserved"], sum(each["total_size"] for each in segments))
+            self.assertEqual(device["allocated"], sum(each["size"] for each in live))
+            self.assertEqual(device["requested"], sum(each["requested_size"] for each in live))
+            self.assertNotIn("leak", found["by_kind"])
+
+
+class Program:
+    """Makes the snapshot of a made-up program, in which each block has a segment to itself."""
+
+    def __init__(self, file="train.py"):
+        self.file, self.events, self.live = file, [], {}
+
+    def take(self, line, size=MIB, function="main"):
+        address = (len(self.events) + 1) << 32
+        frames = [{"filename": self.file, "line": line, "name": function}]
+        self.live[address] = {"size": size, "state": "active_allocated", "frames": frames}
+        self.events.append({"action": "alloc", "addr": address, "size": size, "frames": frames})
+        return address
+
+    def give(self, *addresses):
+        for address in addresses:
+            size = self.live.pop(address)["size"]
+            self.events.append({"action": "free_completed", "addr": address, "size": size})
+
+    def steps(self, count=60):
+        for step in range(count):
+            batch = self.take(1, random.randint(1, 500) * MIB)
+            yield step
+            self.give(batch)
+
+    def pickled(self, skip=0):
+        segments = [
+            {"address": address, "total_size": block["size"], "blocks": [block]}
+            for address, block in self.live.items()
+        ]
+        return pickle.dumps({"segments": segments, "device_traces": [self.events[skip:]]})
+
+    def findings(self, skip=0):
+        return report("-", data=self.pickled(skip))["by_kind"]
+
+
+class MadeUp(unittest.TestCase):
+    def setUp(self):
+        random.seed(0)
+        self.program = Program()
+
+    def test_four_bytes_every_fifth_step_leak_among_varying_shapes(self):
+        for step in self.program.steps():
+            if step % 5 == 0:
+                self.program.take(2, 4)
+        for skip in (0, 45):
+            self.assertEqual(lines(self.program.findings(skip)["leak"]), [2])
+
+    def test_one_tensor_that_grows_leaks_unless_it_is_a_modules(self):
+        for function, leaks in (("main", True), ("forward", False)):
+            program = Program()
+            held = program.take(9)
+            for step in program.steps():
+                held, old = program.take(2, (step + 1) * 512, function), held
+                program.give(old)
+            self.assertEqual("leak" in program.findings(), leaks)
+
+    def test_a_bounded_cache_does_not_leak(self):
+        for bound in (3, 20, 40):
+            program, cache = Program(), collections.deque()
+            for _ in program.steps():
+                cache.append(program.take(2))
+                if len(cache) > bound:
+                    program.give(cache.popleft())
+            for skip in (0, 150):
+                self.assertNotIn("leak", program.findings(skip), (bound, skip))
+
+    def test_a_list_that_is_cleared_does_not_leak(self):
+        for period in range(5, 30):
+            program, losses = Program(), []
+            for step in program.steps():
+                if step % period == 0:
+                    program.give(*losses)
+                    losses.clear()
+                losses.append(program.take(2))
+            self.assertNotIn("leak", program.findings(), period)
+
+    def test_warm_up_and_one_forward_pass_do_not_leak(self):
+        for step in self.program.steps():
+            if step < 12:
+                self.program.take(2)
+        self.assertNotIn("leak", self.program.findings())
+        program = Program()
+        program.take(1)
+        for _ in range(48):
+            program.take(2, function="forward")
+        self.assertNotIn("leak", program.findings())
+
+    def test_stitching_is_not_churn(self):
+        for fetched, churn in ((2 * MIB, False), (20 * MIB, True)):
+            program = Program()
+            for _ in program.steps(600):
+                program.events += [{"action": "segment_unmap", "size": MIB}] * 2
+                program.events += [{"action": "segment_map", "size": fetched}]
+            self.assertEqual("churn" in program.findings(), churn)
+
+    def test_a_long_history_outgrows_the_small_vectors(self):
+        for _ in self.program.steps(150_000):
+            self.program.take(2, 512)
+        leak = self.program.findings()["leak"]
+        self.assertEqual((leak["count"], leak["bytes_per_step"]), (150_000, 512))
+
+    def test_names_stay_text(self):
+        program = Program("\x1b[2J\udcff.py")
+        program.take(1)
+        self.assertIn(b"\\x1b[2J\\xed\\xb3\\xbf.py:1", run("-", data=program.pickled()).stdout)
+        self.assertEqual(lines(program.findings()["peak"]), [1])
+
+
+class RunsCode:
+    def __reduce__(self):
+        return print, ("ran",)
+
+
+class Bad(unittest.TestCase):
+    def test_each_is_refused_by_its_cause(self):
+        good = pickle.dumps(load("pinned_segments"))
+        block = {"size": 512, "state": "inactive"}
+        segment = {"total_size": 512 * 10_000, "blocks": [block] * 10_000}
+        loop = []
+        loop.append(loop)
+        for data, cause in [
+            (pickle.dumps({"segments": RunsCode()}), "would run code"),
+            (good[:5000], "truncated at byte 5000"),
+            (b"\x80\x04" + b"(" * 100, "nested deeper than the limit of 64"),
+            (b"\x80\x04" + b"N" * 2_000_000, "loose objects"),
+            (b"\x80\x04X\xff\xff\xff\x7f", "string is longer"),
+            (b"\x80\x04Nr\xff\xff\xff\x7f.", "bad memo"),
+            (b"\x80\x04h\x07.", "never stored"),
+            (pickle.dumps({"weights": [1.5]}), "no list of segments"),
+            (pickle.dumps(loop), "total_size is missing"),
+            (pickle.dumps([{"total_size": -1}]), "no count of bytes"),
+            (pickle.dumps([{"total_size": 1 << 50}]), "over the limit"),
+            (pickle.dumps([{"total_size": 1024, "blocks": [block]}]), "add up to 512 bytes"),
+            (pickle.dumps({"segments": [], "device_traces": [[segment] * 10]}), "has no action"),
+            (pickle.dumps([{**segment, "device": 300}]), "device 300"),
+            (b'{"segments": [' + b"[" * 100, "nesting too deep"),
+            (b'{"segments": [{"total_size": 5', "JSON is truncated"),
+            (b"PK\x03\x04", "zip archive"),
+            (b"", "no memory snapshot"),
+        ]:
+            ended = run("-", data=data)
+            self.assertEqual((ended.returncode, ended.stdout), (2, b""), cause)
+            self.assertIn(cause, ended.stderr.decode())
+
+    def test_seeded_damage_never_crashes(self):
+        dice = random.Random(1)
+        snapshot = load("pinned_segments")
+        outcomes = collections.Counter()
+        for form in (pickle.dumps(snapshot), json.dumps(snapshot).encode()):
+            for _ in range(int(os.environ.get("KINTSU_TEST_SCALE", "1")) * 150):
+                data = bytearray(form)
+                for _ in range(dice.randint(1, 4)):
+                    at, source = dice.randrange(len(data)), dice.randrange(len(data))
+                    data[at] = dice.choice([data[source], dice.randrange(256), data[at] ^ 1])
+                ended = run("--capacity", "4GiB", "-", data=bytes(data))
+                self.assertIn(ended.returncode, (0, 2), ended.stderr)
+                outcomes[ended.returncode] += 1
+        self.assertGreater(min(outcomes[0], outcomes[2]), 20)
+
+
+if __name__ == "__main__":
+    sys.exit(unittest.main())

@@ -1,0 +1,16 @@
+/* Reads JSON as data. */
+#ifndef KINTSU_TOOLS_JSON_DATA_H
+#define KINTSU_TOOLS_JSON_DATA_H
+
+#include "data.h"
+#include "source.h"
+#include "units.h"
+
+/* json-c holds some ten times the text's size. */
+#define JSON_DATA_MAX_BYTES (512 * MIB)
+#define JSON_DATA_MAX_DEPTH 32
+
+bool json_data_read(struct source *source, struct data *data, data_value *root,
+                    struct problem *problem);
+
+#endif
