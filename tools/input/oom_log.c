@@ -14,7 +14,7 @@ enum {
     ESCAPE = 0x1b
 };
 
-#define WORDS(text) text, sizeof text - 1
+#define WORDS(text) text, sizeof(text) - 1
 
 static const struct opening {
     const char *words;

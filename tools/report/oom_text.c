@@ -121,7 +121,7 @@ static void print_all_causes(const struct oom_log *log) {
     (void)printf("\nThere are %" PRIu64 " messages", log->found);
     if (log->found > oom_log_kept(log)) (void)printf(". Of the first %zu", oom_log_kept(log));
     (void)puts(":");
-    for (int cause = 0; cause < CAUSE_COUNT; cause++) {
+    for (enum oom_cause cause = 0; cause < CAUSE_COUNT; cause++) {
         if (!first[cause]) continue;
         const char *name = oom_cause_name(cause);
         (void)printf("  %4zu %s, first at ", counts[cause], name ? name : "unclear");

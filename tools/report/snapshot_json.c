@@ -69,7 +69,7 @@ void device_put_json(struct writer devices, struct writer findings,
     put_count(to, "blocks", sheet->blocks);
     put_count(to, "events", report->analysis.device->event_count);
     put_count(to, "steps", report->analysis.steps.count);
-    for (int kind = 0; kind < FINDING_KINDS; kind++)
+    for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++)
         if (report->analysis.findings[kind].bytes)
             put_finding(put_object(findings, NULL), report, kind);
 }

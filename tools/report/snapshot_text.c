@@ -147,7 +147,7 @@ void device_print_text(const struct device_report *report) {
     const struct snapshot_device *device = analysis->device;
     print_verdict(report);
     bool alone = true;
-    for (int kind = 0; kind < FINDING_KINDS; kind++) {
+    for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++) {
         if (!analysis->findings[kind].bytes) continue;
         (void)puts("");
         print_headline(analysis, kind);

@@ -2,6 +2,7 @@
  *
  * The stacks that allocate once a step all recur equally often, at even distances. Among those, the
  * one that finds the least memory live is nearest to where a step begins. */
+#include "error.h"
 #include "findings.h"
 #include "id_map.h"
 
@@ -45,6 +46,7 @@ static bool count_beats(const struct analysis *analysis, struct beats *beats) {
             !(id_map_put(&beats->by_id, id, index) &&
               VECTOR_PUSH(beats->list, (struct beat){id, 0, life->born, life->born, 0, 0})))
             return false;
+        KINTSU_ASSERT(beats->list.items && index < beats->list.count);
         struct beat *beat = &beats->list.items[index];
         if (life->born - beat->last > beat->longest_gap)
             beat->longest_gap = life->born - beat->last;
