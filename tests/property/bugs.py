@@ -250,7 +250,13 @@ BUGS = [
         "",
         "model/stitching",
     ),
-    Bug("trim without waiting", "capacity.c", "!sheet_free_page_bytes(dev)", "true", "model/mixed"),
+    Bug(
+        "trim without waiting",
+        "capacity.c",
+        "!sheet_spare(dev).in_whole_pages",
+        "true",
+        "model/mixed",
+    ),
     Bug(
         "leak a handle when its mapping fails",
         "pages.c",
