@@ -54,8 +54,8 @@ START_TEST(a_reader_that_is_ordered_only_after_the_free_keeps_its_bytes) {
     char *block = take_tensor(owner, 8 * MIB, 0);
     use(reader.handle, block);
     drop(block);
-    sim_stream_wait(sim, owner.handle, reader.handle);
     ck_assert(!aliases(busy_tensor(third, 8 * MIB, 0), block));
+    sim_stream_wait(sim, owner.handle, reader.handle);
     sim_finish_all(sim);
     ck_assert(aliases(busy_tensor(third, 8 * MIB, 0), block));
 }

@@ -74,8 +74,9 @@ static void allocate(struct tensor *tensor, int stream, uint64_t pool) {
     if (ptr) launch(tensor, stream);
 }
 
-/* Another stream reads it first, and is either recorded or waited for after the free. */
-static void drop(struct tensor *tensor, int reader) {
+/* Another stream reads it first, and is either recorded or waited for after the free. In between,
+ * any stream but its own may allocate. */
+static void drop(struct tensor *tensor, int reader, bool in_capture) {
     kintsu_stream own = streams[tensor->stream].handle;
     bool recorded = dice_index(&dice, 2);
     if (tensor->ptr) {
@@ -84,6 +85,11 @@ static void drop(struct tensor *tensor, int reader) {
     }
     if (recorded) OK(kintsu_framework_record_stream(tensor->ptr, &streams[reader]));
     OK(kintsu_framework_free(tensor->ptr));
+    if (!recorded && !in_capture) {
+        struct tensor meanwhile;
+        allocate(&meanwhile, (tensor->stream + 1 + dice_index(&dice, STREAMS - 1)) % STREAMS, 0);
+        OK(kintsu_framework_free(meanwhile.ptr));
+    }
     if (!recorded) sim_stream_wait(sim, own, streams[reader].handle);
     tensor->ptr = NULL;
 }
@@ -101,7 +107,7 @@ static void capture(struct graph *graph) {
     struct tensor own[4] = {0};
     for (int i = 0; i < 12 + COUNT_OF(own); i++) {
         struct tensor *tensor = &own[i % COUNT_OF(own)];
-        if (tensor->ptr) drop(tensor, members[dice_index(&dice, 2)]);
+        if (tensor->ptr) drop(tensor, members[dice_index(&dice, 2)], true);
         if (i < 12) allocate(tensor, members[dice_index(&dice, 2)], graph->serial);
         /* As the garbage collector may. */
         struct tensor *outsider = &tensors[dice_index(&dice, SLOTS)];
@@ -116,7 +122,7 @@ static void capture(struct graph *graph) {
 
 static void replace_external_stream(void) {
     for (int i = 0; i < SLOTS; i++)
-        if (tensors[i].ptr && tensors[i].stream == STREAMS - 1) drop(&tensors[i], 0);
+        if (tensors[i].ptr && tensors[i].stream == STREAMS - 1) drop(&tensors[i], 0, false);
     sim_stream_destroy(sim, streams[STREAMS - 1].handle);
     streams[STREAMS - 1].handle = new_stream(PLAIN);
 }
@@ -127,7 +133,7 @@ static void operate(void) {
     struct tensor *tensor = &tensors[dice_index(&dice, SLOTS)];
     struct graph *graph = &graphs[dice_index(&dice, GRAPHS)];
     if (choice < 75 && tensor->ptr)
-        drop(tensor, dice_index(&dice, 2) ? stream : tensor->stream);
+        drop(tensor, dice_index(&dice, 2) ? stream : tensor->stream, false);
     else if (choice < 75)
         allocate(tensor, stream, 0);
     else if (choice < 87)
