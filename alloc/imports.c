@@ -1,6 +1,7 @@
 #include "imports.h"
 
 #include "host.h"
+#include "pages.h"
 #include "pending.h"
 
 kintsu_status import_create(struct device *dev, uint64_t bytes, struct import **out) {
@@ -35,11 +36,7 @@ kintsu_status import_add_page(struct device *dev, struct import *import, int fd,
 }
 
 void import_destroy(struct device *dev, struct import *import) {
-    for (size_t i = 0; i < import->pages.count; i++) {
-        const struct page *page = &import->pages.items[i];
-        ledger_unmap(&dev->ledger, page->addr, page->size);
-        ledger_release(&dev->ledger, page->handle);
-    }
+    pages_give_back(dev, import->pages.items, import->pages.count);
     ledger_unreserve(&dev->ledger, import->addr, import->reserved_bytes);
     list_remove(&import->link);
     host_free(import->pages.items);

@@ -160,7 +160,7 @@ static uint64_t page_size_for(const struct device *dev, const struct heap *heap,
     return bit(highest_bit(max_u64(size, dev->info.granularity)));
 }
 
-static void give_back_pages(struct device *dev, const struct page *pages, size_t count) {
+void pages_give_back(struct device *dev, const struct page *pages, size_t count) {
     for (size_t i = 0; i < count; i++) {
         ledger_unmap(&dev->ledger, pages[i].addr, pages[i].size);
         ledger_release(&dev->ledger, pages[i].handle);
@@ -248,7 +248,7 @@ kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth 
     kintsu_status status = make_pages(dev, heap, growth, *room, &made);
     if (status != KINTSU_OK) {
         if (made)
-            give_back_pages(dev, heap->pages.items + old_count, heap->pages.count - old_count);
+            pages_give_back(dev, heap->pages.items + old_count, heap->pages.count - old_count);
         heap->pages.count = old_count;
         drop_region_if_empty(dev, heap, growth->gap);
         ledger_flush_quietly(&dev->ledger);
@@ -272,7 +272,7 @@ void pages_release(struct device *dev, struct shelf *shelf, struct span *from, u
 
     size_t first = page_index(heap, addr);
     size_t end = page_index(heap, addr + bytes);
-    give_back_pages(dev, heap->pages.items + first, end - first);
+    pages_give_back(dev, heap->pages.items + first, end - first);
     memmove(heap->pages.items + first, heap->pages.items + end,
             (heap->pages.count - end) * sizeof(struct page));
     heap->pages.count -= end - first;
@@ -316,7 +316,7 @@ kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t
 }
 
 void pages_destroy_all(struct device *dev, struct heap *heap) {
-    give_back_pages(dev, heap->pages.items, heap->pages.count);
+    pages_give_back(dev, heap->pages.items, heap->pages.count);
     LIST_EACH(shelf, shelf, &heap->shelves, heap_link) {
         shelf->bins = (struct bins){0};
         shelf->top_hole = NULL;

@@ -43,6 +43,9 @@ void pages_release(struct device *dev, struct shelf *shelf, struct span *from, u
 kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
                                  uint64_t *released);
 
+/* Queues the unmapping and the release of each. No queued work may still use them. */
+void pages_give_back(struct device *dev, const struct page *pages, size_t count);
+
 void pages_destroy_all(struct device *dev, struct heap *heap);
 
 /* The page with a byte at `addr`, which is mapped. */

@@ -1,5 +1,6 @@
 /* kintsu report: says why GPU memory ran out. */
 #include "commands.h"
+#include "flags.h"
 #include "input/torch_snapshot.h"
 #include "printable.h"
 #include "report/oom_cause.h"
@@ -179,11 +180,6 @@ static void report_on(struct report *report, char **paths, struct input *inputs,
     }
 }
 
-static bool parse_size(const char *flag, uint64_t *size, struct problem *problem) {
-    return (units_parse(optarg, size) && *size) ||
-           bad_input(problem, "%s takes a size such as 24GiB, not \"%s\"", flag, optarg);
-}
-
 static bool parse_flag(int flag, const char *text, struct settings *settings,
                        struct problem *problem) {
     switch (flag) {
@@ -191,9 +187,9 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
         settings->json = true;
         return true;
     case 'c':
-        return parse_size("--capacity", &settings->capacity, problem);
+        return parse_size("--capacity", optarg, &settings->capacity, problem);
     case 'p':
-        return parse_size("--max-peak", &settings->max_peak, problem);
+        return parse_size("--max-peak", optarg, &settings->max_peak, problem);
     case 'f':
         for (int kind = 0; kind < FINDING_PEAK; kind++) {
             if (strcasecmp(optarg, finding_names[kind]) != 0) continue;

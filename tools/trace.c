@@ -1,36 +1,26 @@
 #include "trace.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
+#include "vector.h"
 
-/* `items`, moved if need be to have room for one more. NULL if the host has no memory. */
-static void *with_room(void *items, size_t item_size, uint32_t count, uint32_t *capacity) {
-    if (count < *capacity) return items;
-    uint32_t larger = count ? 2 * count : 1024;
-    void *moved = reallocarray(items, larger, item_size);
-    if (moved) *capacity = larger;
-    return moved;
-}
+#include <inttypes.h>
 
 static bool add_event(struct trace *trace, struct trace_event event, struct problem *problem) {
     if (trace->event_count == TRACE_MAX_EVENTS)
         return bad_input(problem, "a trace may have at most %d events", TRACE_MAX_EVENTS);
-    struct trace_event *events =
-        with_room(trace->events, sizeof event, trace->event_count, &trace->event_capacity);
-    if (!events) return no_host_memory(problem);
-    trace->events = events;
-    events[trace->event_count++] = event;
+    if (trace->event_count == trace->event_capacity &&
+        !vector_grow(&trace->events, &trace->event_capacity, trace->event_count + 1, sizeof event))
+        return no_host_memory(problem);
+    trace->events[trace->event_count++] = event;
     return true;
 }
 
 static bool add_block(struct trace *trace, struct trace_block block, struct problem *problem) {
-    struct trace_block *blocks =
-        with_room(trace->blocks, sizeof block, trace->block_count, &trace->block_capacity);
-    if (!blocks) return no_host_memory(problem);
-    trace->blocks = blocks;
+    if (trace->block_count == trace->block_capacity &&
+        !vector_grow(&trace->blocks, &trace->block_capacity, trace->block_count + 1, sizeof block))
+        return no_host_memory(problem);
     if (!id_map_put(&trace->blocks_by_id, block.id, trace->block_count))
         return no_host_memory(problem);
-    blocks[trace->block_count++] = block;
+    trace->blocks[trace->block_count++] = block;
     return true;
 }
 
@@ -87,8 +77,8 @@ bool trace_add_step(struct trace *trace, uint32_t line, struct problem *problem)
 }
 
 void trace_destroy(struct trace *trace) {
-    free(trace->events);
-    free(trace->blocks);
+    vector_free(trace->events, trace->event_capacity * sizeof *trace->events);
+    vector_free(trace->blocks, trace->block_capacity * sizeof *trace->blocks);
     id_map_destroy(&trace->blocks_by_id);
     id_map_destroy(&trace->streams_by_id);
     *trace = (struct trace){0};

@@ -3,7 +3,6 @@
 import atexit
 import ctypes
 import functools
-import importlib.util
 import os
 import sysconfig
 import warnings
@@ -12,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ._library import PACKAGE, Piece, check, lib
+from ._library import PACKAGE, Piece, check, folders_of, lib
 
 PLUMBING, LIBRARY = 0, 1
 
@@ -81,9 +80,7 @@ def record_lines() -> None:
         )
         return
     plumbing = [f"{PACKAGE}/", "/torchinductor_", "<frozen ", "<eval_with_key>"]
-    for name in ("torch", "cupy"):
-        spec = importlib.util.find_spec(name)
-        plumbing += [f"{folder}/" for folder in (spec and spec.submodule_search_locations) or ()]
+    plumbing += [f"{folder}/" for name in ("torch", "cupy") for folder in folders_of(name)]
     rules = [(text, PLUMBING) for text in plumbing]
     rules += [("/site-packages/", LIBRARY), ("/dist-packages/", LIBRARY)]
     rules += [(sysconfig.get_path("stdlib") + "/", PLUMBING)]

@@ -1,6 +1,7 @@
 """libkintsu through ctypes. The structs mirror kintsu.h and framework.h."""
 
 import ctypes
+import importlib.util
 import os
 from ctypes import (
     POINTER,
@@ -95,6 +96,12 @@ class Spare(Structure):
 
 class LabelBytes(Structure):
     _fields_ = _words("held", "peak", "at_peak")
+
+
+def folders_of(package: str) -> list[Path]:
+    """Where a package is installed, without importing it."""
+    spec = importlib.util.find_spec(package)
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
 
 
 def _load() -> ctypes.CDLL:

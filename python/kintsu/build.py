@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import fcntl
 import hashlib
-import importlib.util
 import os
 import platform
 import re
@@ -22,7 +21,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._library import PACKAGE, SONAME
+from ._library import PACKAGE, SONAME, folders_of
 
 OLDEST_MINOR = 8
 SOURCES = PACKAGE / "adapter"
@@ -54,15 +53,10 @@ class Torch:
 
     @classmethod
     def installed(cls) -> "Torch":
-        folders = _folders_of("torch")
+        folders = folders_of("torch")
         if not folders:
             raise BuildError("PyTorch is not installed for this Python")
         return cls.at(folders[0])
-
-
-def _folders_of(package: str) -> list[Path]:
-    spec = importlib.util.find_spec(package)
-    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
 
 
 def _cuda_headers() -> Path:
@@ -70,8 +64,8 @@ def _cuda_headers() -> Path:
     nvcc = shutil.which("nvcc")
     homes = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1]]
     folders = [Path(home) / "include" for home in homes if home]
-    folders += [each for wheel in _folders_of("nvidia") for each in sorted(wheel.glob("*/include"))]
-    folders += [wheel / "backends/nvidia/include" for wheel in _folders_of("triton")]
+    folders += [each for wheel in folders_of("nvidia") for each in sorted(wheel.glob("*/include"))]
+    folders += [wheel / "backends/nvidia/include" for wheel in folders_of("triton")]
     folders += [Path("/usr/local/cuda/include"), Path("/usr/include")]
     for folder in folders:
         needed = ("cuda.h", "cuda_runtime_api.h", "crt/host_defines.h")

@@ -5,6 +5,9 @@
 #include <json-c/json.h>
 #include <stdint.h>
 
+#define ASSERT_HAS(text, part)                                                                     \
+    ck_assert_msg(strstr(text, part), "no \"%s\" in: %.1500s", part, text)
+
 /* An unchecked fixture. */
 void scratch_enter(void);
 void scratch_leave(void);

@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define ASSERT_HAS(text, part)                                                                     \
-    ck_assert_msg(strstr(text, part), "no \"%s\" in: %.1500s", part, text)
 #define ASSERT_STATUS(ended, expected)                                                             \
     ck_assert_msg((ended).status == (expected), "exit status %d: %.1500s", (ended).status,         \
                   (ended).err)

@@ -15,8 +15,6 @@
 #include <unistd.h>
 
 #define NONE OOM_UNKNOWN
-#define ASSERT_HAS(text, part)                                                                     \
-    ck_assert_msg(strstr(text, part), "no \"%s\" in: %.1500s", part, text)
 
 struct figures {
     uint64_t device, requested, total, free, allowed, allocated, reserved, own_process;

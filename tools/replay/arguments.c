@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include "flags.h"
 #include "input/text_trace.h"
 #include "model/model.h"
 #include "target.h"
@@ -65,14 +66,6 @@ static const struct option flags[] = {
     {"corrupt", required_argument, NULL, FLAG_CORRUPT},
     {NULL, 0, NULL, 0},
 };
-
-static bool parse_size(const char *flag, const char *text, uint64_t *bytes,
-                       struct problem *problem) {
-    return (units_parse(text, bytes) && *bytes > 0) ||
-           bad_input(problem,
-                     "%s takes a size above zero, such as 1073741824 or 1.5GiB, not \"%s\"", flag,
-                     text);
-}
 
 static bool parse_choice(const char *flag, const char *text, const char *first, const char *second,
                          bool *is_second, struct problem *problem) {
