@@ -65,7 +65,7 @@ static kintsu_status reserve(struct device *dev, uint64_t bytes) {
     if (bytes > dev->info.total_bytes) return KINTSU_ERR_NO_MEMORY;
     struct heap *heap = &dev->main_heaps[HEAP_LARGE];
     /* It will serve many requests, so it should not get the pages that one of its size would. */
-    struct growth growth = pages_plan_anywhere(dev, heap, bytes - dev->reserved, bytes / 16);
+    struct growth growth = pages_plan_anywhere(dev, heap, bytes - dev->reserved, bytes / 32);
     uint64_t room;
     TRY(ledger_flush(&dev->ledger));
     TRY(dev->driver->free_bytes(dev->driver->ctx, dev->index, &room));

@@ -17,7 +17,7 @@ static const struct option_row rows[OPT_COUNT] = {
     [OPT_THRASH_PERCENT] = {"thrash_percent", OPTION_COUNT, .initial = 25, .max = 1000,
                             .help = "How far above the peak requested to grow while views are "
                                     "built faster than they are reused"},
-    [OPT_MAX_PAGE_SIZE] = {"max_page_size", OPTION_BYTES, .initial = 16 * MIB, .min = 64 * KIB,
+    [OPT_MAX_PAGE_SIZE] = {"max_page_size", OPTION_BYTES, .initial = 32 * MIB, .min = 64 * KIB,
                            .max = GIB,
                            .help =
                                "Largest page: smaller ones fit tighter, larger ones map faster"},

@@ -18,7 +18,7 @@
 /* A view costs by the page, so the bulk of a large request gets pages of up to this share of it
  * even in a small heap. What they waste matters only against the capacity, which takes the heap's
  * place as their bound. */
-#define BULK_PAGES_PER_REQUEST 32
+#define BULK_PAGES_PER_REQUEST 16
 
 /* There may be thousands of pools, and address space is finite too. */
 #define POOL_REGION_BYTES (8 * GIB)

@@ -8,9 +8,9 @@
 static const struct {
     size_t heap_bytes, page_bytes;
 } page_sizes[] = {{64 * MIB, 2 * MIB}, {2 * GIB - 2 * MIB, 2 * MIB}, {2 * GIB, 4 * MIB},
-                  {4 * GIB, 8 * MIB},  {8 * GIB, 16 * MIB},          {64 * GIB, 16 * MIB}};
+                  {4 * GIB, 8 * MIB},  {8 * GIB, 16 * MIB},          {64 * GIB, 32 * MIB}};
 
-START_TEST(a_new_page_is_a_512th_of_the_heap_from_2_to_16_mib) {
+START_TEST(a_new_page_is_a_512th_of_the_heap_from_2_to_32_mib) {
     OK(kintsu_set_limit(0, page_sizes[_i].heap_bytes));
     char *block = take(page_sizes[_i].heap_bytes);
     ck_assert_uint_eq(place_of(block).handle_bytes, page_sizes[_i].page_bytes);
@@ -19,7 +19,7 @@ END_TEST
 
 START_TEST(with_room_to_spare_the_bulk_of_a_large_request_gets_large_pages) {
     char *block = take(261 * MIB);
-    ck_assert_uint_eq(place_of(block).handle_bytes, 8 * MIB);
+    ck_assert_uint_eq(place_of(block).handle_bytes, 16 * MIB);
     ck_assert_uint_eq(place_of(block + 260 * MIB).handle_bytes, 2 * MIB);
     ck_assert_uint_eq(stats().now.reserved, 262 * MIB);
 }
@@ -363,7 +363,7 @@ Suite *test_suite(void) {
     TCase *tests = fixture_case("capacity");
     tcase_add_test(tests, with_room_to_spare_the_bulk_of_a_large_request_gets_large_pages);
     tcase_add_test(tests, memory_that_is_reserved_ahead_is_not_one_large_request);
-    tcase_add_loop_test(tests, a_new_page_is_a_512th_of_the_heap_from_2_to_16_mib, 0,
+    tcase_add_loop_test(tests, a_new_page_is_a_512th_of_the_heap_from_2_to_32_mib, 0,
                         COUNT_OF(page_sizes));
     tcase_add_test(tests, a_new_page_is_at_most_an_eighth_of_its_request);
     tcase_add_test(tests, growing_to_64_gib_takes_under_6000_handles);

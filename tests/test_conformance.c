@@ -323,6 +323,31 @@ START_TEST(aliases_share_their_bytes_and_cost_none) {
     ck_assert_uint_eq(program->read(base), count);
 }
 
+START_TEST(an_imported_page_is_the_exported_one_and_outlives_it) {
+    uint64_t exported = new_handle(page);
+    uint64_t imported = 0;
+    int fd = -1;
+    map_open(base + page, page, exported);
+    program->write(base + page, 41);
+    OK(CALL(export_page, 0, exported, &fd));
+    OK(CALL(import_page, 0, fd, page, &imported));
+    ck_assert_int_eq(close(fd), 0);
+    map_open(base + 2 * page, page, imported);
+    program->increment(stream, base + 2 * page, base + 2 * page, PACE_QUICK);
+    ck_assert_uint_eq(program->read(base + page), 42);
+    OK(CALL(unmap, 0, base + page, page));
+    OK(CALL(release, 0, exported));
+    ck_assert_uint_eq(program->read(base + 2 * page), 42);
+}
+
+START_TEST(a_closed_descriptor_cannot_be_imported) {
+    uint64_t imported = 0;
+    int fd = -1;
+    OK(CALL(export_page, 0, base_handle, &fd));
+    ck_assert_int_eq(close(fd), 0);
+    REFUSED(CALL(import_page, 0, fd, page, &imported));
+}
+
 START_TEST(a_handle_holds_its_memory_and_data_until_released) {
     uint64_t before = free_bytes();
     uint64_t handle = new_handle(GIB);
@@ -735,6 +760,8 @@ static void add_shared_tests(TCase *tests) {
     tcase_add_test(tests, one_grant_opens_a_run_of_mappings);
     tcase_add_test(tests, a_grant_to_a_peer_keeps_earlier_grants);
     tcase_add_test(tests, aliases_share_their_bytes_and_cost_none);
+    tcase_add_test(tests, an_imported_page_is_the_exported_one_and_outlives_it);
+    tcase_add_test(tests, a_closed_descriptor_cannot_be_imported);
     tcase_add_test(tests, a_handle_holds_its_memory_and_data_until_released);
     tcase_add_test(tests, memory_calls_neither_wait_for_a_kernel_nor_disturb_it);
     tcase_add_test(tests, a_reused_stream_handle_has_a_new_id);

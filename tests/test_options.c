@@ -26,7 +26,7 @@ START_TEST(the_defaults_are_the_documented_ones) {
     ck_assert_uint_eq(option("stitch"), 1);
     ck_assert_uint_eq(option("max_views"), 256);
     ck_assert_uint_eq(option("thrash_percent"), 25);
-    ck_assert_uint_eq(option("max_page_size"), 16 * MIB);
+    ck_assert_uint_eq(option("max_page_size"), 32 * MIB);
     ck_assert_uint_eq(option("pending_percent"), 10);
     ck_assert_uint_eq(option("wait_timeout_ms"), 1000);
     ck_assert_uint_eq(option("stream_affinity"), 0);

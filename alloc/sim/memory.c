@@ -210,7 +210,7 @@ static kintsu_status release(void *ctx, int device, uint64_t id) {
     /* The real driver would keep the memory until the last unmap, unseen by the accounts. */
     if (handle->mapped_count)
         sim_flag(sim, "release of handle %" PRIu64 ", which is still mapped", id);
-    else if (sim->config.backed && own_bytes)
+    else if (sim->config.backed && own_bytes && !handle->exported)
         (void)fallocate(sim->backing_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                         (off_t)handle->file_offset, (off_t)handle->bytes);
     sim_index_remove(&sim->handles, id);
@@ -235,6 +235,7 @@ static kintsu_status export_page(void *ctx, int device, uint64_t id, int *fd) {
     *fd = open(path, O_RDWR | O_CLOEXEC);
     if (*fd < 0) return refuse("export_page", 0, handle->bytes, "no file descriptor");
     (void)lseek(*fd, (off_t)handle->file_offset, SEEK_SET);
+    handle->exported = true;
     return KINTSU_OK;
 }
 

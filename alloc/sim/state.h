@@ -81,6 +81,7 @@ struct sim_handle {
     int foreign_file;     /* -1 unless imported. */
     size_t references;    /* One until it is released, and one for each mapping record. */
     size_t mapped_count;
+    bool exported; /* Others may hold its bytes for longer than we do. */
     int device;
     struct sim_usage usage;
 };
