@@ -1,0 +1,25 @@
+/* Starting the user's program in place of the command, as `kintsu run` and `kintsu record` do. */
+#ifndef KINTSU_TOOLS_LAUNCH_H
+#define KINTSU_TOOLS_LAUNCH_H
+
+#include "problem.h"
+
+/* Sets a variable of the program's environment. Like the rest, false with a problem. */
+__attribute__((format(printf, 3, 4))) bool launch_set(struct problem *problem, const char *name,
+                                                      const char *format, ...);
+
+/* Sets it to the two parts, with the separator only if both have text. Either may be NULL. */
+bool launch_join(const char *name, const char *before, const char *separator, const char *after,
+                 struct problem *problem);
+
+/* Makes every Python that the program starts run python/kintsu/boot/sitecustomize.py first. */
+bool launch_add_boot_folder(struct problem *problem);
+
+/* The problem behind getopt_long's ':' or '?'. `argv[0]` is the subcommand. Always false. */
+bool launch_bad_flag(int flag, char **argv, struct problem *problem);
+
+/* Becomes the program, so that signals and the exit status are its own, or exits as a shell does
+ * when it cannot. */
+_Noreturn void launch(char **program);
+
+#endif
