@@ -40,7 +40,7 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
         if (!add_option(flag == 'l' ? "limit=" : "", optarg, problem)) return false;
     }
     if (optind == argc) return bad_input(problem, "no program to run: see `kintsu run --help`");
-    return launch_add_boot_folder(problem);
+    return launch_set(problem, "KINTSU_RUN", "1") && launch_add_boot_folder(problem);
 }
 
 enum exit_status command_run(int argc, char **argv) {

@@ -1,7 +1,8 @@
-"""`kintsu run` puts this folder on PYTHONPATH, so every Python that it starts runs this first.
+"""`kintsu run` and `kintsu record` put this folder on PYTHONPATH, so every Python runs this first.
 
-It arranges for kintsu to be installed right after `import torch` or `import cupy`, and costs a
-program that imports neither next to nothing. Any Python 3 may get here, so the syntax is old.
+Right after `import torch` or `import cupy`, it has kintsu installed for the one, and PyTorch
+watched for the other. It costs a program that imports neither next to nothing. Any Python 3 may
+get here, so the syntax is old.
 """
 
 import importlib.machinery
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGE = os.path.dirname(HERE)
+RUNNING = "KINTSU_RUN" in os.environ
+RECORDING = "KINTSU_WATCH_OUTPUT" in os.environ
 
 
 def install_under(name: str) -> None:
@@ -31,6 +34,23 @@ def install_under(name: str) -> None:
         sys.stderr.write("kintsu: " + name + " keeps its own allocator: " + str(error) + "\n")
 
 
+def start_watch() -> "Any":
+    """Import kintsu._watch without kintsu, whose compiled parts may not suit this Python."""
+    try:
+        if sys.hexversion < 0x03080000:
+            raise RuntimeError("that takes Python 3.8 or later")
+        spec = importlib.util.spec_from_file_location(
+            "_kintsu_watch", PACKAGE + "/_watch/__init__.py"
+        )
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module.Watch()
+    except Exception as error:
+        sys.stderr.write("kintsu: " + sys.executable + " runs unrecorded: " + str(error) + "\n")
+        return None
+
+
 class Loader:
     def __init__(self, loader: "Any") -> None:
         self._loader = loader
@@ -43,12 +63,15 @@ class Loader:
         if module.__spec__:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        install_under(module.__name__)
+        if RUNNING:
+            install_under(module.__name__)
+        if watch and module.__name__ == "torch":
+            watch.attach(module)
 
 
 class Finder:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name == "kintsu":  # This copy, whether or not this Python has one.
+        if name == "kintsu" and RUNNING:  # This copy, whether or not this Python has one.
             return importlib.util.spec_from_file_location(name, PACKAGE + "/__init__.py")
         if name not in ("torch", "cupy"):
             return None
@@ -69,5 +92,6 @@ def run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(sys.modules[__name__])
 
 
+watch = start_watch() if RECORDING else None
 sys.meta_path.insert(0, Finder())
 run_hidden_sitecustomize()

@@ -1,0 +1,101 @@
+"""PyTorch's history of events, shared with a program that may record it too.
+
+The program's own calls get what they ask for. PyTorch's ring of events cannot change size once it
+is full, so it is emptied at each change of hands, and its events are kept here.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .settings import Settings
+
+
+def _share_equal_stacks(events: list[dict[str, Any]]) -> None:
+    """Let pickle write each stack once. PyTorch shares the frames, but not the lists of them."""
+    stacks: dict[tuple[int, ...], list[Any]] = {}
+    frames = stack = None
+    for event in events:
+        if "frames" in event:
+            if event["frames"] is not frames:
+                frames = event["frames"]
+                stack = stacks.setdefault(tuple(map(id, frames)), frames)
+            event["frames"] = stack
+
+
+class History:
+    def __init__(self, torch: Any, settings: Settings) -> None:
+        self._memory = torch.cuda.memory
+        if not hasattr(self._memory, "_record_memory_history_impl"):
+            raise RuntimeError(f"that takes PyTorch 2.1 or later, and this is {torch.__version__}")
+        self._settings = settings
+        self._record = self._memory._record_memory_history_impl
+        self._lock = threading.Lock()  # Guards the next three, and the ring's settings.
+        self._programs_turn = False
+        self._capacity = 0  # Of the ring. Zero if it may not have all the events.
+        self._earlier: list[list[Any]] = []  # By device: those right before the ring's.
+        self.is_on = False
+        for name in ("_record_memory_history_impl", "_record_memory_history_legacy"):
+            setattr(self._memory, name, self._intercept(getattr(self._memory, name)))
+
+    def start(self) -> None:
+        if not self._programs_turn:
+            self._record_ours()
+        self.is_on = True
+
+    def snapshot(self) -> dict[str, Any]:
+        with self._lock:
+            return self._snapshot()
+
+    def _snapshot(self) -> dict[str, Any]:
+        snapshot: dict[str, Any] = self._memory._snapshot()
+        for device, events in enumerate(snapshot["device_traces"]):
+            if self._earlier and len(events) < self._capacity:  # Or some between them are lost.
+                events[:0] = self._earlier[device]
+            del events[: -self._settings.events]
+            _share_equal_stacks(events)
+        return snapshot
+
+    def _record_ours(self) -> None:
+        self._record("all", "all", self._settings.stacks, self._settings.events)
+        self._programs_turn, self._capacity = False, self._settings.events
+
+    def _intercept(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def on_call(*arguments: Any, **keywords: Any) -> Any:
+            asked = inspect.signature(function).bind(*arguments, **keywords)
+            asked.apply_defaults()
+            call = functools.partial(function, *arguments, **keywords)
+            if not self.is_on:
+                result = call()
+                self._note_turn(asked.arguments)
+                return result
+            with self._lock:
+                return self._hand_over(call, asked.arguments)
+
+        return on_call
+
+    def _note_turn(self, asked: dict[str, Any]) -> None:
+        self._programs_turn = bool(asked["enabled"])
+        complete = asked["enabled"] in ("all", True) and asked.get("record_cuda", True)
+        size = asked.get("max_entries", asked.get("trace_alloc_max_entries", 0))
+        self._capacity = size if complete and not asked.get("skip_actions") else 0
+
+    def _hand_over(self, call: Callable[[], Any], asked: dict[str, Any]) -> Any:
+        if self._programs_turn and asked["enabled"]:
+            self._earlier = []  # The call may or may not empty the ring.
+        else:
+            self._earlier = self._snapshot()["device_traces"]
+            self._record(None)
+            self._programs_turn = False
+        try:
+            result = call()
+            self._note_turn(asked)
+            return result
+        finally:
+            if not self._programs_turn:
+                self._record_ours()

@@ -1,0 +1,210 @@
+/* kintsu record: starts a program so that it saves snapshots of the allocator that it has. The
+ * flags reach python/kintsu/_watch through the environment. */
+#include "commands.h"
+#include "launch.h"
+#include "units.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAX_EVENTS 40000000 /* The report reads 50 million events, blocks and segments. */
+#define MAX_INTERVAL_MS 3600000
+#define MIN_FREE_BYTES (16 * MIB)
+
+static const char usage[] =
+    "Usage: kintsu record [FLAG]... [--] PROGRAM [ARGUMENT]...\n\n"
+    "Runs the program on PyTorch's own allocator, and saves a snapshot for `kintsu report` at\n"
+    "out-of-memory, on a signal and at exit, from every Python in it that uses a GPU:\n"
+    "  kintsu record python train.py\n"
+    "  kintsu record -o memory.pickle torchrun --nproc-per-node 8 train.py\n\n"
+    "  -o, --output PATH   the file, or a folder for it (default: kintsu-DATE-TIME.pickle)\n"
+    "  --events COUNT      keep this many of each device's latest events (default: 500000)\n"
+    "  --stacks KIND       python, or all to have C++ frames too (default: python)\n"
+    "  --interval MS       how often to ask the driver what is in use (default: 100)\n"
+    "  --signal NAME       which saves a snapshot and lets the job go on: USR1, USR2, QUIT\n"
+    "                      or none (default: USR1)\n";
+
+struct settings {
+    const char *output, *stacks;
+    uint64_t events, interval_ms;
+    int signal; /* Zero for none. */
+};
+
+/* ---- Flags ---- */
+
+static bool parse_count(const char *flag, const char *text, uint64_t most, uint64_t *count,
+                        struct problem *problem) {
+    char *end;
+    *count = strtoull(text, &end, 10);
+    return (*text >= '0' && *text <= '9' && !*end && *count >= 1 && *count <= most) ||
+           bad_input(problem, "%s takes a number from 1 to %" PRIu64 ", not \"%s\"", flag, most,
+                     text);
+}
+
+static bool parse_signal(const char *text, int *number, struct problem *problem) {
+    static const struct {
+        const char *name;
+        int number;
+    } signals[] = {{"USR1", SIGUSR1}, {"USR2", SIGUSR2}, {"QUIT", SIGQUIT}, {"none", 0}};
+    const char *name = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        *number = signals[i].number;
+        if (strcasecmp(name, signals[i].name) == 0) return true;
+    }
+    return bad_input(problem, "--signal takes USR1, USR2, QUIT or none, not \"%s\"", text);
+}
+
+static bool take_flag(int flag, char **argv, struct settings *settings, struct problem *problem) {
+    switch (flag) {
+    case 'o':
+        settings->output = optarg;
+        return *optarg || bad_input(problem, "--output needs a value");
+    case 'e':
+        return parse_count("--events", optarg, MAX_EVENTS, &settings->events, problem);
+    case 'i':
+        return parse_count("--interval", optarg, MAX_INTERVAL_MS, &settings->interval_ms, problem);
+    case 's':
+        settings->stacks = optarg;
+        return strcmp(optarg, "python") == 0 || strcmp(optarg, "all") == 0 ||
+               bad_input(problem, "--stacks takes python or all, not \"%s\"", optarg);
+    case 'g':
+        return parse_signal(optarg, &settings->signal, problem);
+    case 'h':
+        (void)fputs(usage, stdout);
+        return false;
+    default:
+        return launch_bad_flag(flag, argv, problem);
+    }
+}
+
+/* ---- The output. Its faults are found now, and not when memory runs out days later. ---- */
+
+/* Absolute, since the program may change folder. */
+static bool resolve_output(const char *given, char path[PATH_MAX], struct problem *problem) {
+    char folder[PATH_MAX];
+    char dated[64];
+    const char *slash = strrchr(given, '/');
+    const char *name = slash ? slash + 1 : given;
+    struct stat status;
+    bool is_folder = !*name || (stat(given, &status) == 0 && S_ISDIR(status.st_mode));
+    int length = (int)(is_folder ? strlen(given) : (size_t)(name - given));
+    (void)snprintf(path, PATH_MAX, "%.*s", length ? length : 1, length ? given : ".");
+    if (!realpath(path, folder)) return bad_input(problem, "cannot write in %s: %m", path);
+    if (is_folder) {
+        struct tm local;
+        (void)strftime(dated, sizeof dated, "kintsu-%Y%m%d-%H%M%S.pickle",
+                       localtime_r(&(time_t){time(NULL)}, &local));
+        name = dated;
+    }
+    if (snprintf(path, PATH_MAX, "%s/%s", folder[1] ? folder : "", name) >= PATH_MAX)
+        return bad_input(problem, "the path for --output is too long");
+    /* It will be replaced by a rename, which would do away with a device or a link. */
+    return lstat(path, &status) != 0 || S_ISREG(status.st_mode) ||
+           bad_input(problem, "%s is not an ordinary file", path);
+}
+
+/* Writes a file with as long a name as any snapshot's, and gives the file system's time. */
+static bool try_output(const char *path, struct timespec *now, struct problem *problem) {
+    char trial[PATH_MAX + 64];
+    (void)snprintf(trial, sizeof trial, "%s.rank00000.pid0000000.trial-XXXXXX", path);
+    int file = mkstemp(trial);
+    if (file < 0) return bad_input(problem, "cannot write %s: %m", path);
+    struct stat status;
+    struct statvfs space;
+    bool fit = (write(file, "\n", 1) == 1 && fstat(file, &status) == 0) ||
+               bad_input(problem, "cannot write %s: %m", path);
+    if (fit) *now = status.st_mtim;
+    /* Some network file systems give zeros for everything. */
+    if (fit && fstatvfs(file, &space) == 0 && space.f_blocks) {
+        uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
+        if (free_bytes < MIN_FREE_BYTES)
+            fit = bad_input(problem, "cannot write %s: only %s is free there", path,
+                            units(free_bytes).text);
+    }
+    (void)close(file);
+    (void)unlink(trial);
+    return fit;
+}
+
+/* ---- The program ---- */
+
+/* Whether it is named like python, python3 or python3.12. */
+static bool is_python(const char *program) {
+    const char *name = basename(program);
+    return strncmp(name, "python", 6) == 0 && !name[6 + strspn(name + 6, "0123456789.t")];
+}
+
+/* -E, -I and -S keep Python from running the boot folder. */
+static bool check_python_flags(char **program, struct problem *problem) {
+    for (char **word = program + 1; *word && (*word)[0] == '-'; word++) {
+        if (!(*word)[1] || (*word)[1] == '-') break;
+        const char *letter = *word + strcspn(*word, "EIScmWX");
+        if (*letter == 'c' || *letter == 'm') break;
+        if (*letter == 'W' || *letter == 'X')
+            word += !letter[1] && word[1];
+        else if (*letter)
+            return bad_input(problem, "cannot record under `python -%c`", *letter);
+    }
+    return true;
+}
+
+static bool watch_pythons(const struct settings *settings, const char *path,
+                          const struct timespec *since, struct problem *problem) {
+    (void)unsetenv("KINTSU_WATCH_LEADER");
+    return launch_set(problem, "KINTSU_WATCH_OUTPUT", "%s", path) &&
+           launch_set(problem, "KINTSU_WATCH_SINCE_NS", "%lld%09ld", (long long)since->tv_sec,
+                      since->tv_nsec) &&
+           launch_set(problem, "KINTSU_WATCH_EVENTS", "%" PRIu64, settings->events) &&
+           launch_set(problem, "KINTSU_WATCH_INTERVAL_MS", "%" PRIu64, settings->interval_ms) &&
+           launch_set(problem, "KINTSU_WATCH_STACKS", "%s", settings->stacks) &&
+           launch_set(problem, "KINTSU_WATCH_SIGNAL", "%d", settings->signal) &&
+           launch_add_boot_folder(problem);
+}
+
+/* False with no problem after --help. */
+static bool prepare(int argc, char **argv, struct problem *problem) {
+    static const struct option flags[] = {{"output", required_argument, NULL, 'o'},
+                                          {"events", required_argument, NULL, 'e'},
+                                          {"stacks", required_argument, NULL, 's'},
+                                          {"interval", required_argument, NULL, 'i'},
+                                          {"signal", required_argument, NULL, 'g'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    struct settings settings = {
+        .output = ".", .stacks = "python", .events = 500000, .interval_ms = 100, .signal = SIGUSR1};
+    for (int flag; (flag = getopt_long(argc, argv, "+:ho:", flags, NULL)) != -1;)
+        if (!take_flag(flag, argv, &settings, problem)) return false;
+    char **program = argv + optind;
+    if (!*program) return bad_input(problem, "no program to run: see `kintsu record --help`");
+
+    char path[PATH_MAX];
+    struct timespec since = {0};
+    bool python = is_python(*program);
+    if ((python && !check_python_flags(program, problem)) ||
+        !resolve_output(settings.output, path, problem) || !try_output(path, &since, problem) ||
+        !watch_pythons(&settings, path, &since, problem))
+        return false;
+    /* If it starts no Python, nobody will be there at the end to say that nothing was recorded. */
+    if (!python)
+        (void)fputs("kintsu: only a Python that uses a GPU through PyTorch is recorded, and each "
+                    "says when it starts\n",
+                    stderr);
+    return true;
+}
+
+enum exit_status command_record(int argc, char **argv) {
+    struct problem problem = {0};
+    if (!prepare(argc, argv, &problem))
+        return problem.status ? problem_print(&problem, NULL) : STATUS_OK;
+    launch(argv + optind);
+}
