@@ -6,6 +6,7 @@
 #include "oom.h"
 #include "place.h"
 #include "pool.h"
+#include "record/recorder.h"
 #include "sheet.h"
 #include "sized.h"
 #include "units.h"
@@ -112,10 +113,12 @@ kintsu_status allocate_block(const struct target *target, const kintsu_request *
     return KINTSU_OK;
 }
 
-static kintsu_status allocate_at(struct target *target, const kintsu_request *request, void **ptr) {
+static kintsu_status allocate_at(struct target *target, const kintsu_request *request,
+                                 const struct requester *requester, void **ptr) {
     if (target->use.capture) TRY(route_capture(target));
     struct span *block;
     TRY(allocate_block(target, request, &block));
+    if (recorder_is_on()) recorder_allocated(target->dev, block, requester);
     *ptr = as_pointer(block->addr);
     return KINTSU_OK;
 }
@@ -136,19 +139,28 @@ static kintsu_status check_request(const kintsu_request *request) {
     return core_usable();
 }
 
+static kintsu_stream ordering_stream(const kintsu_request *request) {
+    if (!(request->flags & KINTSU_REQUEST_ASYNC)) return NULL;
+    return request->stream ? request->stream : STREAM_LEGACY;
+}
+
 static kintsu_status allocate(void **ptr, const kintsu_request *request) {
     if (!ptr) return fail(KINTSU_ERR_ARGUMENT, "there is no place to store the pointer");
     *ptr = NULL;
     TRY(check_request(request));
     if (!request->size) return KINTSU_OK;
     for (uint32_t attempt = 1;; attempt++) {
+        struct requester requester;
+        requester_init(&requester, request->site, NULL);
         struct target target = {0};
         TRY(lock_target(request, &target));
-        kintsu_status status = allocate_at(&target, request, ptr);
+        kintsu_status status = allocate_at(&target, request, &requester, ptr);
         if (status != KINTSU_ERR_NO_MEMORY) {
             device_unlock(target.dev);
             return status;
         }
+        if (recorder_is_on())
+            recorder_failed(target.dev, request->size, ordering_stream(request), &requester);
         if (!oom_unlock_and_report(target.dev, request->size, attempt)) return status;
     }
 }

@@ -3,6 +3,7 @@
 #include "generation.h"
 #include "host.h"
 #include "pool.h"
+#include "record/recorder.h"
 #include "streams.h"
 
 #include <string.h>
@@ -133,7 +134,9 @@ void block_free(struct device *dev, struct span *block, struct lane *lane, uint6
     if (block_origin(block)) origin_freed(dev, block);
     table_remove(&dev->blocks, table_find(&dev->blocks, block->addr));
     block_uncount(dev, block);
-    if (!lane || !notes || !mark_users(dev, notes, epoch ? lane : NULL)) {
+    bool held = lane && notes && mark_users(dev, notes, epoch ? lane : NULL);
+    if (recorder_is_on()) recorder_freed(dev, block, lane, held);
+    if (!held) {
         put_block(dev, block, freed);
         return;
     }
@@ -157,6 +160,7 @@ void blocks_end_holds(struct device *dev) {
         list_remove(&notes->hold);
         dev->hold_count--;
         notes->freed.lane->refs--;
+        if (recorder_is_on()) recorder_settled(dev, notes->block);
         set_held(dev, notes->block, false);
         put_block(dev, notes->block, notes->freed);
     }

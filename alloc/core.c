@@ -2,9 +2,12 @@
 
 #include "generation.h"
 #include "internal.h"
+#include "record/control.h"
+#include "record/recorder.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 _Thread_local struct core_thread core_thread;
 struct device *_Atomic core_devices[MAX_DEVICES];
@@ -31,18 +34,26 @@ static void unlock_core(void) {
 }
 
 static void before_fork(void) {
+    recording_before_fork();
     lock_core();
     generations_lock();
+    recorder_lock();
+}
+
+static void unlock_after_fork(bool in_child) {
+    recorder_unlock(in_child);
+    generations_unlock();
+    unlock_core();
+    recording_after_fork(in_child);
 }
 
 static void after_fork(void) {
-    generations_unlock();
-    unlock_core();
+    unlock_after_fork(false);
 }
 
 /* A child of a process that has not loaded the driver may use it. */
 static void after_fork_in_child(void) {
-    after_fork();
+    unlock_after_fork(true);
     if (!active_driver) return;
     forked = true;
     open_mask = 0;
@@ -69,6 +80,15 @@ static kintsu_status load_options(void) {
         return fail(KINTSU_ERR_OPTION, "KINTSU_CONF: %s", kintsu_last_error());
     options_loaded = true;
     return KINTSU_OK;
+}
+
+kintsu_status core_options(struct options *copy) {
+    TRY(core_usable());
+    lock_core();
+    kintsu_status status = load_options();
+    *copy = options;
+    unlock_core();
+    return status;
 }
 
 static kintsu_status load_driver(void) {
@@ -117,6 +137,7 @@ static kintsu_status open_device(int index) {
 kintsu_status core_lock_device(int index, struct device **dev) {
     TRY(core_resolve_device(&index));
     if (UNLIKELY(!core_device(index))) {
+        TRY(recording_follow_options());
         lock_core();
         kintsu_status status = open_device(index);
         unlock_core();
@@ -170,18 +191,34 @@ kintsu_status kintsu_set_oom_callback(kintsu_oom_callback callback, void *user) 
     return KINTSU_OK;
 }
 
-/* Takes over the options that `changes` gives. All devices are locked. */
-static kintsu_status apply_options(const struct options *changes) {
-    TRY(load_options());
-    struct options next = options;
+/* Takes over the options that `changes` gives. */
+static kintsu_status merge_options(struct options *next, const struct options *changes) {
     for (uint64_t given = changes->given; given; given &= given - 1) {
         int option = lowest_bit(given);
         const struct option_row *row = options_row((size_t)option);
-        if (row->start_only && open_mask && changes->value[option] != options.value[option])
+        if (row->start_only && open_mask && changes->value[option] != next->value[option])
             return fail(KINTSU_ERR_OPTION, "option '%s' must be set before a device is first used",
                         row->name);
-        next.value[option] = changes->value[option];
+        next->value[option] = changes->value[option];
     }
+    if (changes->given & bit(OPT_RECORD))
+        memcpy(next->record_path, changes->record_path, sizeof next->record_path);
+    return KINTSU_OK;
+}
+
+/* This can fail, so it comes before any option changes. */
+static kintsu_status change_recording(const struct options *changes) {
+    struct options next;
+    TRY(core_options(&next));
+    TRY(merge_options(&next, changes));
+    return recording_reconfigure(&next);
+}
+
+/* All devices are locked. */
+static kintsu_status apply_options(const struct options *changes) {
+    TRY(load_options());
+    struct options next = options;
+    TRY(merge_options(&next, changes));
     options = next;
     for (uint64_t mask = open_mask; mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
@@ -194,6 +231,7 @@ static kintsu_status apply_options(const struct options *changes) {
 
 static kintsu_status change_options(const struct options *changes) {
     TRY(core_usable());
+    if (changes->given & bit(OPT_RECORD)) TRY(change_recording(changes));
     core_lock_all();
     kintsu_status status = apply_options(changes);
     core_unlock_all();
@@ -240,6 +278,7 @@ const char *kintsu_version(void) {
 kintsu_status core_reset(const struct driver *driver) {
     TRY(core_usable());
     kintsu_status status = KINTSU_OK;
+    recording_reset();
     generations_destroy_all();
     core_only_device = NULL;
     for (; open_mask; open_mask &= open_mask - 1) {

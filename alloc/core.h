@@ -42,6 +42,9 @@ uint64_t core_open_mask(void);
 /* Fails in a forked child, where any lock may be held by a thread that does not exist. */
 kintsu_status core_usable(void);
 
+/* Reads KINTSU_CONF on first use. */
+kintsu_status core_options(struct options *copy);
+
 /* Loads the driver on first use. */
 kintsu_status core_driver(const struct driver **driver);
 

@@ -1,7 +1,8 @@
 /* One device's whole state. `lock` guards all of it, and every internal function that takes a
  * device expects it held unless its comment says otherwise.
  *
- * Locks are taken in this order: the core's, devices' by ordinal, the generations'. */
+ * Locks are taken in this order: that of record/control.c, the core's, devices' by ordinal, the
+ * generations', the recorder's. */
 #ifndef KINTSU_DEVICE_H
 #define KINTSU_DEVICE_H
 

@@ -61,6 +61,7 @@ const char *kintsu_status_name(kintsu_status status) {
         NAMED(KINTSU_ERR_FORKED),
         NAMED(KINTSU_ERR_UNSUPPORTED),
         NAMED(KINTSU_ERR_CORRUPT),
+        NAMED(KINTSU_ERR_FILE),
     };
 #undef NAMED
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";

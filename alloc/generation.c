@@ -4,6 +4,7 @@
 #include "host.h"
 #include "lookup.h"
 #include "pool.h"
+#include "record/recorder.h"
 #include "wait.h"
 
 #include <inttypes.h>
@@ -178,6 +179,7 @@ kintsu_generation kintsu_generation_current(void) {
 /* ---- Ending. Every device is locked, so that a generation ends on all of them at once. ---- */
 
 static void destroy(struct generation *generation) {
+    if (recorder_is_on()) recorder_step(depth_of(generation));
     LIST_EACH(notes, notes, &generation->members, member) {
         move_member(notes, generation->parent);
     }

@@ -17,7 +17,9 @@ struct option_row {
     enum {
         OPTION_BYTES,
         OPTION_COUNT,
-        OPTION_SWITCH
+        OPTION_SWITCH,
+        OPTION_SIGNAL, /* 0 for none, 1 for SIGUSR1 and 2 for SIGUSR2. */
+        OPTION_PATH    /* 1 if there is one. */
     } type;
     bool start_only; /* Cannot change once a device is in use. */
     uint64_t initial, min, max;
@@ -26,6 +28,10 @@ struct option_row {
 
 /* The options table, for help texts. NULL past the last row. */
 const struct option_row *options_row(size_t index);
+
+/* From now on, `record` in KINTSU_CONF starts nothing: it is meant for the user's programs, and a
+ * replay would write over their recording. */
+void recording_ignore_environment(void);
 
 /* Makes the nth host allocation from now fail (1 is the next), and with `persist` all later ones
  * too. Zero ends that. Returns how many allocations the previous setting made fail. */

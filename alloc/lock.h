@@ -8,6 +8,7 @@
 #include "bits.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 struct lock {
     atomic_uint held;
@@ -19,6 +20,10 @@ void lock_wake(struct lock *lock);
 
 static inline void lock_acquire(struct lock *lock) {
     if (UNLIKELY(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire))) lock_wait(lock);
+}
+
+static inline bool lock_try(struct lock *lock) {
+    return !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
 }
 
 static inline void lock_release(struct lock *lock) {

@@ -3,8 +3,11 @@
 #include "bits.h"
 #include "error.h"
 #include "internal.h"
+#include "record/stacks.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const struct option_row rows[OPT_COUNT] = {
@@ -28,9 +31,22 @@ static const struct option_row rows[OPT_COUNT] = {
                              .help = "Longest such wait; 0 never waits below the limit"},
     [OPT_STREAM_AFFINITY] = {"stream_affinity", OPTION_SWITCH, .start_only = true, .max = 1,
                              .help = "Keep freed memory on its stream until a trim or the limit"},
+    [OPT_RECORD] = {"record", OPTION_PATH, .max = 1,
+                    .help = "Record every event to this file, for `kintsu report`"},
+    [OPT_RECORD_SIGNAL] = {"record_signal", OPTION_SIGNAL, .initial = 1, .max = 2,
+                           .help = "The signal that puts a snapshot in the recording"},
+    [OPT_RECORD_DEPTH] = {"record_depth", OPTION_COUNT, .initial = 32, .min = 1,
+                          .max = MAX_NATIVE_FRAMES,
+                          .help = "Frames to record of each C stack; 1 is much the fastest"},
+    [OPT_RECORD_LIMIT] = {"record_limit", OPTION_BYTES, .initial = 128 * MIB, .max = INT64_MAX,
+                          .help = "After this many bytes of events, go on in a new file and keep "
+                                  "one earlier file; 0 for no limit"},
+    [OPT_RECORD_MMAP] = {"record_mmap", OPTION_SWITCH, .initial = 1, .max = 1,
+                         .help = "Where the file system allows, record through a mapping rather "
+                                 "than with a system call for each event"},
 };
 
-/* No name or value is nearly this long. */
+/* No name or value is nearly this long, but for a path. */
 enum {
     MAX_SETTING_LENGTH = 200
 };
@@ -45,14 +61,19 @@ void options_init(struct options *options) {
         options->value[i] = rows[i].initial;
 }
 
+static const char *strip(const char *text, size_t *length) {
+    static const char padding[] = " \t\r\n\"'";
+    for (; *length && strchr(padding, text[0]); --*length)
+        text++;
+    while (*length && strchr(padding, text[*length - 1]))
+        --*length;
+    return text;
+}
+
 /* Copies text without the blanks and quotes around it, in lower case whatever the locale, and with
  * nothing in it that could disturb a terminal. */
 static void tidy(char *out, const char *text, size_t length) {
-    static const char padding[] = " \t\r\n\"'";
-    for (; length && strchr(padding, text[0]); length--)
-        text++;
-    while (length && strchr(padding, text[length - 1]))
-        length--;
+    text = strip(text, &length);
     if (length > MAX_SETTING_LENGTH) length = MAX_SETTING_LENGTH;
     for (size_t i = 0; i < length; i++) {
         int c = (unsigned char)text[i];
@@ -87,7 +108,37 @@ static bool parse_switch(const char *text, uint64_t *value) {
     return false;
 }
 
+static bool parse_signal(const char *text, uint64_t *value) {
+    static const char *const words[] = {"off", "usr1", "usr2"};
+    if (strncmp(text, "sigusr", 6) == 0) text += 3;
+    for (*value = 0; *value < sizeof words / sizeof *words; ++*value)
+        if (strcmp(text, words[*value]) == 0) return true;
+    return false;
+}
+
+/* In a list of settings, %2C and the like stand for the characters that would end the path. */
+static kintsu_status set_path(struct options *options, const char *text, size_t length,
+                              bool escaped) {
+    size_t used = 0;
+    for (size_t i = 0; i < length; i++) {
+        if (used + 1 == sizeof options->record_path)
+            return fail(KINTSU_ERR_OPTION, "the path for option 'record' is too long");
+        char c = text[i];
+        if (escaped && c == '%' && i + 2 < length && isxdigit((unsigned char)text[i + 1]) &&
+            isxdigit((unsigned char)text[i + 2])) {
+            c = (char)strtoul((const char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        options->record_path[used++] = c;
+    }
+    options->record_path[used] = '\0';
+    options->value[OPT_RECORD] = *options->record_path != '\0';
+    options->given |= bit(OPT_RECORD);
+    return KINTSU_OK;
+}
+
 static bool parse_value(const struct option_row *row, const char *text, uint64_t *value) {
+    if (row->type == OPTION_SIGNAL) return parse_signal(text, value);
     if (row->type == OPTION_SWITCH) return parse_switch(text, value);
     if (row->type == OPTION_COUNT && text[strspn(text, "0123456789")]) return false;
     return units_parse(text, value) && *value >= row->min && *value <= row->max;
@@ -97,6 +148,7 @@ kintsu_status options_set(struct options *options, const char *name, const char 
     enum option option;
     TRY(options_find(name, &option));
     const struct option_row *row = &rows[option];
+    if (row->type == OPTION_PATH) return set_path(options, value, strlen(value), false);
     char text[MAX_SETTING_LENGTH + 1];
     tidy(text, value, strlen(value));
     uint64_t parsed;
@@ -108,6 +160,8 @@ kintsu_status options_set(struct options *options, const char *name, const char 
     error_set("bad value '%s' for option '%s': expected ", text, row->name);
     if (row->type == OPTION_SWITCH)
         error_append("on or off");
+    else if (row->type == OPTION_SIGNAL)
+        error_append("USR1, USR2 or off");
     else if (row->type == OPTION_COUNT)
         error_append("a whole number from %" PRIu64 " to %" PRIu64, row->min, row->max);
     else if (row->min)
@@ -121,6 +175,16 @@ static kintsu_status parse_setting(struct options *options, const char *text, si
     char setting[MAX_SETTING_LENGTH + 1];
     tidy(setting, text, length);
     if (!setting[0]) return KINTSU_OK;
+    size_t name_length = strcspn(text, "=:");
+    char name[MAX_SETTING_LENGTH + 1];
+    tidy(name, text, min_u64(name_length, length));
+    if (strcmp(name, rows[OPT_RECORD].name) == 0) {
+        if (name_length >= length)
+            return fail(KINTSU_ERR_OPTION, "option 'record' needs a path: record=run.kintsu");
+        length -= name_length + 1;
+        text = strip(text + name_length + 1, &length);
+        return set_path(options, text, length, true);
+    }
     if (strlen(setting) == MAX_SETTING_LENGTH)
         return fail(KINTSU_ERR_OPTION, "the setting '%.40s...' is too long", setting);
     /* PYTORCH_CUDA_ALLOC_CONF uses colons, so people type those too. */

@@ -3,6 +3,7 @@
 #define KINTSU_OPTIONS_H
 
 #include <kintsu/kintsu.h>
+#include <limits.h>
 
 enum option {
     OPT_LIMIT,
@@ -13,12 +14,18 @@ enum option {
     OPT_PENDING_PERCENT,
     OPT_WAIT_TIMEOUT_MS,
     OPT_STREAM_AFFINITY,
+    OPT_RECORD,
+    OPT_RECORD_SIGNAL,
+    OPT_RECORD_DEPTH,
+    OPT_RECORD_LIMIT,
+    OPT_RECORD_MMAP,
     OPT_COUNT
 };
 
 struct options {
     uint64_t value[OPT_COUNT];
     uint64_t given; /* A bit for each option that was set. */
+    char record_path[PATH_MAX];
 };
 
 void options_init(struct options *options);

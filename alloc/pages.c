@@ -3,6 +3,7 @@
 #include "framework/origin.h"
 #include "holes.h"
 #include "host.h"
+#include "record/recorder.h"
 #include "units.h"
 
 #include <string.h>
@@ -235,6 +236,7 @@ static void open_gap(struct device *dev, struct shelf *shelf, struct growth *gro
     heap->mapped_bytes += growth->bytes;
     dev->reserved += growth->bytes;
     origin_pages_changed(dev, heap, KINTSU_PIECE_MAPPED, growth->addr, growth->bytes);
+    if (recorder_is_on()) recorder_mapped(dev, heap, growth->addr, growth->bytes);
 }
 
 kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth *growth,
@@ -279,6 +281,7 @@ void pages_release(struct device *dev, struct shelf *shelf, struct span *from, u
     heap->mapped_bytes -= bytes;
     dev->reserved -= bytes;
     origin_pages_changed(dev, heap, KINTSU_PIECE_UNMAPPED, addr, bytes);
+    if (recorder_is_on()) recorder_unmapped(dev, addr, bytes);
 
     if (span_kind(gap->next) == SPAN_GAP) {
         list_remove(&gap->next->gap_link);

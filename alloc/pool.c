@@ -5,6 +5,7 @@
 #include "host.h"
 #include "pages.h"
 #include "pending.h"
+#include "record/recorder.h"
 
 #include <inttypes.h>
 
@@ -197,6 +198,7 @@ kintsu_status pool_release(struct device *dev, struct pool *pool) {
         TRY(streams_device_lane(dev, lowest_bit(mask), &lane));
     TRY(ARRAY_RESERVE(pool->replays, (size_t)__builtin_popcountll(dev->access_mask)));
     pool->released = true;
+    if (recorder_is_on()) recorder_pool_released(dev, pool);
     for (uint64_t mask = dev->access_mask; mask && pool->heap.mapped_bytes; mask &= mask - 1) {
         lane = dev->device_lanes[lowest_bit(mask)];
         lane->held_until = lane_now(dev, lane);

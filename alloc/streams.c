@@ -3,6 +3,7 @@
 #include "core.h"
 #include "pending.h"
 #include "pool.h"
+#include "record/recorder.h"
 
 enum {
     REAP_INTERVAL = 64, /* New lanes between two reapings, at least. */
@@ -178,6 +179,7 @@ kintsu_status streams_resolve_on(struct device *dev, kintsu_stream stream, int d
 
 struct lane *streams_find_other(struct device *dev, kintsu_stream stream) {
     const struct driver *driver = dev->driver;
+    if (recorder_is_on()) return NULL; /* And `recent` stays NULL. */
     if (stream_is_default(stream)) {
         int device;
         if (driver->current_device(driver->ctx, &device) != KINTSU_OK || device != dev->index)

@@ -5,7 +5,7 @@
 include(CheckIPOSupported)
 
 file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/*.c
-     ${PROJECT_SOURCE_DIR}/alloc/framework/*.c)
+     ${PROJECT_SOURCE_DIR}/alloc/framework/*.c ${PROJECT_SOURCE_DIR}/alloc/record/*.c)
 file(GLOB sim_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/sim/*.c)
 
 # Not -mtls-dialect=gnu2: in a dlopened library, glibc 2.36 on x86-64 clobbers the caller's vector

@@ -6,7 +6,8 @@ set -eu
 # PACKAGE, or PACKAGE:COMMAND if that command will do wherever it came from.
 case "${1:-}" in
 build) wanted="gcc:cc g++:c++ make:make cmake:cmake binutils:objcopy libc6-dev check libjemalloc-dev
-               libjson-c-dev liblzma-dev libzstd-dev zlib1g-dev python3:python3 python3-dev" ;;
+               libdw-dev libelf-dev libjson-c-dev liblzma-dev libzstd-dev zlib1g-dev
+               python3:python3 python3-dev" ;;
 lint) wanted="clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck python3-venv" ;;
 bench) wanted="python3:python3" ;;
 jemalloc) wanted="autoconf:autoconf dpkg-dev:dpkg-source" ;;

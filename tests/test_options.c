@@ -36,6 +36,7 @@ END_TEST
 START_TEST(every_option_takes_its_bounds_and_refuses_what_is_beyond_by_name) {
     const struct option_row *row;
     for (size_t i = 0; (row = options_row(i)); i++) {
+        if (row->type == OPTION_SIGNAL || row->type == OPTION_PATH) continue;
         OK(set_number(row->name, row->min));
         ck_assert_uint_eq(option(row->name), row->min);
         OK(set_number(row->name, row->max));

@@ -1,3 +1,5 @@
+kintsu_find_dependency(kintsu::dw HEADER elfutils/libdw.h NAMES dw PACKAGE libdw-dev)
+kintsu_find_dependency(kintsu::elf HEADER gelf.h NAMES elf PACKAGE libelf-dev)
 kintsu_find_dependency(kintsu::json HEADER json-c/json.h NAMES json-c PACKAGE libjson-c-dev)
 kintsu_find_dependency(kintsu::lzma HEADER lzma.h NAMES lzma PACKAGE liblzma-dev)
 kintsu_find_dependency(kintsu::zlib HEADER zlib.h NAMES z PACKAGE zlib1g-dev)
@@ -9,7 +11,7 @@ list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(kintsu_tools STATIC ${sources})
 target_include_directories(kintsu_tools PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kintsu_tools PUBLIC
-  kintsu_sim kintsu_static kintsu::json kintsu::lzma kintsu::zlib kintsu::zstd m)
+  kintsu_sim kintsu_static kintsu::dw kintsu::elf kintsu::json kintsu::lzma kintsu::zlib kintsu::zstd m)
 
 add_executable(kintsu_command main.c)
 target_link_libraries(kintsu_command PRIVATE kintsu_tools)

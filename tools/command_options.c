@@ -29,10 +29,20 @@ static void print_wrapped(const char *text) {
     }
 }
 
+static void print_values(const struct option_row *row) {
+    if (row->type == OPTION_PATH)
+        (void)fputs("none; a path", stdout);
+    else if (row->type == OPTION_SIGNAL)
+        (void)printf("USR%d; USR1, USR2 or off", (int)row->initial);
+    else
+        (void)printf(row->type == OPTION_SWITCH ? "%s; %s or %s" : "%s; %s to %s",
+                     value_text(row, row->initial).text, value_text(row, row->min).text,
+                     value_text(row, row->max).text);
+}
+
 static void print_row(const struct option_row *row) {
-    (void)printf("\n%s (default %s; ", row->name, value_text(row, row->initial).text);
-    (void)printf(row->type == OPTION_SWITCH ? "%s or %s" : "%s to %s",
-                 value_text(row, row->min).text, value_text(row, row->max).text);
+    (void)printf("\n%s (default ", row->name);
+    print_values(row);
     (void)puts(row->start_only ? "; only before first use)" : ")");
     print_wrapped(row->help);
 }

@@ -2,10 +2,14 @@
 #include "commands.h"
 #include "internal.h"
 #include "launch.h"
+#include "record/claim.h"
 
+#include <ctype.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const char usage[] =
     "Usage: kintsu run [FLAG]... [--] PROGRAM [ARGUMENT]...\n\n"
@@ -13,6 +17,7 @@ static const char usage[] =
     "  kintsu run python train.py\n"
     "  kintsu run torchrun --nproc-per-node 8 train.py\n\n"
     "  --limit SIZE          reserve at most this much on each device\n"
+    "  --record FILE         record every allocation there, for `kintsu report`\n"
     "  --option NAME=VALUE   set an allocator option; `kintsu options` lists them\n";
 
 static bool add_option(const char *prefix, const char *text, struct problem *problem) {
@@ -24,10 +29,30 @@ static bool add_option(const char *prefix, const char *text, struct problem *pro
     return added;
 }
 
+/* The program opens the file only when it first uses a device, and maybe from another folder. */
+static bool add_recording(const char *wanted, struct problem *problem) {
+    char path[PATH_MAX];
+    if (record_check_path(wanted, path) != KINTSU_OK)
+        return bad_input(problem, "%s", kintsu_last_error());
+    char escaped[3 * PATH_MAX];
+    char *end = escaped;
+    for (const unsigned char *c = (const unsigned char *)path; *c; c++)
+        end += sprintf(end, isgraph(*c) && !strchr("%,;\"'", *c) ? "%c" : "%%%02X", *c);
+    return add_option("record=", escaped, problem);
+}
+
+/* So that no process of this run replaces the recording of another that has ended. */
+static bool date_the_run(struct problem *problem) {
+    char now[24];
+    (void)snprintf(now, sizeof now, "%" PRIu64, record_wall_ns());
+    return launch_set(problem, RECORD_RUN_VARIABLE, now);
+}
+
 /* False with no problem after --help. */
 static bool prepare(int argc, char **argv, struct problem *problem) {
     static const struct option flags[] = {{"limit", required_argument, NULL, 'l'},
                                           {"option", required_argument, NULL, 'o'},
+                                          {"record", required_argument, NULL, 'r'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
     if (!library_ok(kintsu_configure(""), problem)) return false;
@@ -37,10 +62,13 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
             return false;
         }
         if (flag == ':' || flag == '?') return launch_bad_flag(flag, argv, problem);
-        if (!add_option(flag == 'l' ? "limit=" : "", optarg, problem)) return false;
+        if (!(flag == 'r' ? add_recording(optarg, problem)
+                          : add_option(flag == 'l' ? "limit=" : "", optarg, problem)))
+            return false;
     }
     if (optind == argc) return bad_input(problem, "no program to run: see `kintsu run --help`");
-    return launch_set(problem, "KINTSU_RUN", "1") && launch_add_boot_folder(problem);
+    return launch_set(problem, "KINTSU_RUN", "1") && date_the_run(problem) &&
+           launch_add_boot_folder(problem);
 }
 
 enum exit_status command_run(int argc, char **argv) {

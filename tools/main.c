@@ -63,6 +63,7 @@ static enum exit_status dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    recording_ignore_environment();
     enum exit_status status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         (void)fputs("kintsu: cannot write to standard output\n", stderr);

@@ -5,6 +5,7 @@
 #include "../free.h"
 #include "../lookup.h"
 #include "../oom.h"
+#include "../record/recorder.h"
 #include "captures.h"
 #include "named_pools.h"
 
@@ -53,30 +54,36 @@ kintsu_status kintsu_framework_allocate(void **ptr, size_t size, const kintsu_de
     for (uint32_t attempt = 1;; attempt++) {
         struct device *dev;
         struct span *block = NULL;
+        struct requester requester;
+        requester_init(&requester, request.site, stack);
         TRY(core_lock_device(stream->device, &dev));
         kintsu_status status = allocate_on(dev, &request, stream, pool, &block);
         if (status == KINTSU_OK) {
             origin_begin(dev, block, handle_of(stream), stack);
+            if (recorder_is_on()) recorder_allocated(dev, block, &requester);
             *ptr = as_pointer(block->addr);
         }
         if (status != KINTSU_ERR_NO_MEMORY) {
             device_unlock(dev);
             return status;
         }
+        if (recorder_is_on())
+            recorder_failed(dev, size, stream->handle ? stream->handle : STREAM_LEGACY, &requester);
         if (!oom_unlock_and_report(dev, size, attempt)) return status;
     }
 }
 
 static kintsu_status revive(struct device *dev, uint64_t addr, uint64_t size,
                             const kintsu_device_stream *stream, kintsu_pool_name name,
-                            const void *site, const void *stack) {
+                            const struct requester *requester) {
     struct lane *lane;
     struct placed placed;
     /* The stream that the block had may be gone, so its handle serves only as the heap's key. */
     TRY(streams_device_lane(dev, dev->index, &lane));
     TRY(named_pool_carve(dev, name, handle_of(stream), addr, round_up(size, BLOCK_UNIT), &placed));
-    block_begin(dev, placed.heap, placed.span, size, lane, site);
-    origin_begin(dev, placed.span, handle_of(stream), stack);
+    block_begin(dev, placed.heap, placed.span, size, lane, requester->site);
+    origin_begin(dev, placed.span, handle_of(stream), requester->source_stack);
+    if (recorder_is_on()) recorder_allocated(dev, placed.span, requester);
     return KINTSU_OK;
 }
 
@@ -87,9 +94,11 @@ kintsu_status kintsu_framework_revive(void *ptr, size_t size, const kintsu_devic
     const void *site = __builtin_return_address(0);
     const void *stack;
     origin_locate(&site, &stack);
+    struct requester requester;
+    requester_init(&requester, site, stack);
     struct device *dev;
     TRY(core_lock_device(stream->device, &dev));
-    kintsu_status status = revive(dev, (uintptr_t)ptr, size, stream, pool, site, stack);
+    kintsu_status status = revive(dev, (uintptr_t)ptr, size, stream, pool, &requester);
     device_unlock(dev);
     return status;
 }

@@ -118,11 +118,20 @@ KINTSU_API uint64_t kintsu_framework_devices(void);
 
 /* ---- Where blocks come from ---- */
 
+typedef struct kintsu_frame {
+    uint64_t key; /* Equal only in equal frames. */
+    const char *file, *function;
+    uint32_t line;
+    bool is_plumbing; /* The framework's own code, or the language's. */
+} kintsu_frame;
+
 typedef struct kintsu_site_source {
     /* Runs before each allocation, with no lock held. What it gives must last for good. */
     void (*locate)(const void **site, const void **stack);
     /* NULL for a site that is not its own. */
     const char *(*describe)(const void *site);
+    /* Innermost first; false past the last. This and `describe` may run under any lock. */
+    bool (*read)(const void *stack, uint32_t index, kintsu_frame *frame);
 } kintsu_site_source;
 
 KINTSU_API void kintsu_framework_set_site_source(const kintsu_site_source *source);
@@ -132,6 +141,9 @@ KINTSU_API uint64_t kintsu_framework_last_serial(void);
 /* Blocks note how many steps had been marked when they were allocated. */
 KINTSU_API void kintsu_framework_mark_step(void);
 KINTSU_API uint64_t kintsu_framework_steps(void);
+
+/* Tells a recording that one of the framework's own generations has ended. The outermost is 1. */
+KINTSU_API void kintsu_framework_mark_generation(uint32_t depth);
 
 /* Labels form a tree. A block counts, as requested, under its thread's label and all above that. */
 typedef struct kintsu_label_bytes {

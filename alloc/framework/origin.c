@@ -3,6 +3,7 @@
 #include "../block.h"
 #include "../core.h"
 #include "../pool.h"
+#include "../record/recorder.h"
 #include "labels.h"
 
 static _Atomic uint64_t last_serial, steps;
@@ -25,10 +26,19 @@ uint64_t kintsu_framework_last_serial(void) {
 
 void kintsu_framework_mark_step(void) {
     steps++;
+    kintsu_recording_mark_step();
+}
+
+void kintsu_framework_mark_generation(uint32_t depth) {
+    if (recorder_is_on()) recorder_step(depth);
 }
 
 uint64_t kintsu_framework_steps(void) {
     return steps;
+}
+
+const kintsu_site_source *origin_source(void) {
+    return site_source;
 }
 
 void origin_locate(const void **site, const void **stack) {

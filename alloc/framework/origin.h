@@ -19,7 +19,8 @@ struct origin {
     uint64_t observer; /* The number of the one that heard of it, or zero. */
 };
 
-/* These two need no lock. The site stays as it is without a source. */
+/* These three need no lock. The site stays as it is without a source. */
+const kintsu_site_source *origin_source(void);
 void origin_locate(const void **site, const void **stack);
 const char *origin_describe(const void *site);
 

@@ -31,13 +31,14 @@ typedef enum kintsu_status {
     KINTSU_ERR_NO_DRIVER = 4,    /* No usable CUDA driver, or no GPU. */
     KINTSU_ERR_DRIVER = 5,       /* A driver call failed. */
     KINTSU_ERR_POINTER = 6,      /* A foreign, interior or already freed pointer. */
-    KINTSU_ERR_STALE = 7,        /* A generation or pool that has ended, or never existed. */
+    KINTSU_ERR_STALE = 7,        /* A generation, pool or recording that does not exist now. */
     KINTSU_ERR_BUSY = 8,         /* Something must end first: a child generation, a capture. */
     KINTSU_ERR_CAPTURE = 9,      /* Not possible on a stream that is being captured. */
     KINTSU_ERR_OPTION = 10,      /* An unknown option or a bad value. */
     KINTSU_ERR_FORKED = 11,      /* This is a forked child of a process that used kintsu. */
     KINTSU_ERR_UNSUPPORTED = 12, /* The device, the driver or the context cannot do this. */
-    KINTSU_ERR_CORRUPT = 13      /* kintsu_check found an inconsistency. */
+    KINTSU_ERR_CORRUPT = 13,     /* kintsu_check found an inconsistency. */
+    KINTSU_ERR_FILE = 14         /* A recording cannot be written. */
 } kintsu_status;
 
 /* The constant's name, such as "KINTSU_ERR_POINTER". */
@@ -301,6 +302,30 @@ KINTSU_API kintsu_status kintsu_capture_end(kintsu_pool pool);
 /* Call after the last launch of the pool's graphs; they may still be running. Live blocks in the
  * pool stay valid until they are freed. */
 KINTSU_API kintsu_status kintsu_pool_release(kintsu_pool pool);
+
+/* ---- Recording ---- */
+
+/* Writes the blocks that are live, and from now on every event with its call stack, to a file for
+ * `kintsu report`. The file is readable at any moment, and after any kind of death. It replaces an
+ * older recording, but nothing else: a process gets a name of its own if it is one of several ranks
+ * or the file is in use. The options whose names start with `record_` are read now.
+ *
+ * If writing fails later, the recording ends and says so on standard error. Requests go on. */
+KINTSU_API kintsu_status kintsu_recording_start(const char *path);
+
+/* Takes a last snapshot and closes the file, as exit does. Reports a failure that ended the
+ * recording early. Does nothing if there is none. */
+KINTSU_API kintsu_status kintsu_recording_stop(void);
+
+/* Marks this moment, with each device's balance sheet and the driver's figures. A request that
+ * fails for want of memory does so too, and so does the signal in the option record_signal. */
+KINTSU_API kintsu_status kintsu_recording_snapshot(void);
+
+/* Marks the end of a step. Without such marks, the ends of generations serve. */
+KINTSU_API void kintsu_recording_mark_step(void);
+
+/* Writes the path of this process's latest recording, or "", and returns `text`. */
+KINTSU_API const char *kintsu_recording_path(char *text, size_t capacity);
 
 /* ---- Options ---- */
 

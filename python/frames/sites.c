@@ -200,4 +200,14 @@ static const char *describe(const void *site) {
     return is_ours ? ((const struct site *)site)->text : NULL;
 }
 
-const kintsu_site_source python_sites = {locate, describe};
+static bool read_frame(const void *whole, uint32_t index, kintsu_frame *frame) {
+    const struct stack *stack = whole;
+    if (index >= (uint32_t)stack->depth) return false;
+    const struct line *line = stack->lines[index];
+    *frame =
+        (kintsu_frame){line->key, line->file, line->function,
+                       line->number < 0 ? 0 : (uint32_t)line->number, line->rank == RANK_PLUMBING};
+    return true;
+}
+
+const kintsu_site_source python_sites = {locate, describe, read_frame};

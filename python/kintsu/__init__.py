@@ -11,6 +11,7 @@ from ._leaks import Generation, assert_no_growth, generation
 from ._library import configure
 from ._library import version as _version
 from ._modules import ModuleMemory, ModuleWatch, watch_modules
+from ._recording import Recording, record, snapshot
 from ._stats import stats, summary
 from ._steps import mark_step
 
@@ -24,6 +25,7 @@ __all__ = [
     "ModuleMemory",
     "ModuleWatch",
     "NotInstalledWarning",
+    "Recording",
     "assert_no_growth",
     "configure",
     "foreign_capture",
@@ -34,6 +36,8 @@ __all__ = [
     "is_installed",
     "live_blocks",
     "mark_step",
+    "record",
+    "snapshot",
     "stats",
     "summary",
     "watch_modules",

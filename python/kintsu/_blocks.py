@@ -89,6 +89,8 @@ def record_lines() -> None:
     lib.kintsu_framework_set_site_source(_frames.source())
     # Other threads' frames are freed under them when the interpreter ends.
     atexit.register(lib.kintsu_framework_set_site_source, None)
+    # Before that, and before the interpreter's end frees what the program had leaked.
+    atexit.register(lib.kintsu_recording_stop)
 
 
 @functools.cache

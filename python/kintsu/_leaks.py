@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -44,14 +45,24 @@ class Generation:
         return "\n".join([head, *holders_text(holders(blocks))])
 
 
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
 @contextlib.contextmanager
 def generation(name: str = "generation") -> Iterator[Generation]:
     """Find the blocks that are allocated inside the `with` and outlive it. Frees nothing."""
     require_in_use("generation")
     scope = Generation(name)
+    depth = _nesting.depth = _nesting.depth + 1
     try:
         yield scope
     finally:
+        _nesting.depth -= 1
+        lib.kintsu_framework_mark_generation(depth)
         scope._close()
 
 

@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).resolve().parent
 SONAME = "libkintsu.so.0"
 NO_MEMORY = 2
 BAD_OPTION = 10
+BAD_FILE = 14
 
 SHEET_LINES = ("reserved", "requested", "rounding", "pooled", "pending", "idle", "split")
 SIZES = ("peak_requested", "peak_allocated", "limit", "device_total", "device_free", "outside")
@@ -116,6 +117,10 @@ def _load() -> ctypes.CDLL:
         "configure": (c_int, c_char_p),
         "get_stats": (c_int, c_int, POINTER(Stats)),
         "describe_site": (c_char_p, c_void_p, c_char_p, c_size_t),
+        "recording_start": (c_int, c_char_p),
+        "recording_stop": (c_int,),
+        "recording_snapshot": (c_int,),
+        "recording_path": (c_char_p, c_char_p, c_size_t),
         "framework_allocate": (c_int, POINTER(c_void_p), c_size_t, POINTER(DeviceStream), PoolName),
         "framework_free": (c_int, c_void_p),
         "framework_capture_begin": (c_int, c_int),
@@ -126,6 +131,7 @@ def _load() -> ctypes.CDLL:
         "framework_set_site_source": (None, c_void_p),
         "framework_last_serial": (c_uint64,),
         "framework_mark_step": (None,),
+        "framework_mark_generation": (None, c_uint32),
         "framework_steps": (c_uint64,),
         "framework_labels_begin": (c_int, POINTER(c_uint32), c_uint32),
         "framework_labels_end": (None,),
@@ -146,7 +152,8 @@ def last_error() -> str:
 
 def check(status: int) -> None:
     if status:
-        raise (ValueError if status == BAD_OPTION else RuntimeError)("kintsu: " + last_error())
+        kinds: dict[int, type[Exception]] = {BAD_OPTION: ValueError, BAD_FILE: OSError}
+        raise kinds.get(status, RuntimeError)("kintsu: " + last_error())
 
 
 def version() -> str:

@@ -3,7 +3,7 @@ set(KINTSU_PUBLIC_MESSAGES ${PROJECT_SOURCE_DIR}/../shared/oom-messages CACHE PA
 set(KINTSU_PUBLIC_SNAPSHOTS ${PROJECT_SOURCE_DIR}/../shared/snapshots/public CACHE PATH
     "Memory snapshots from public repositories. They are optional")
 
-add_library(kintsu_test_command STATIC command.c)
+add_library(kintsu_test_command STATIC command.c playback.c)
 target_link_libraries(kintsu_test_command PUBLIC kintsu_tools kintsu_test_support)
 add_dependencies(kintsu_test_command kintsu_command)
 

@@ -1,0 +1,92 @@
+/* The file format of recordings, which docs/recording.md describes. The writer and the command's
+ * reader share only this file.
+ *
+ * After the header come records: a byte for the kind, the payload's length, and the payload. All
+ * numbers but the header's are unsigned LEB128. A field that is missing from the end of a payload
+ * is zero, and a reader skips fields and kinds that it does not know. So the format grows without a
+ * new version, as long as nothing new takes a number from a series below or moves the address. */
+#ifndef KINTSU_RECORD_FORMAT_H
+#define KINTSU_RECORD_FORMAT_H
+
+#include <assert.h>
+#include <stdint.h>
+
+#define RECORD_MAGIC "\x89KINTSU\n"
+#define RECORD_VERSION 1
+
+struct record_header {
+    char magic[8];
+    uint32_t version, pid;
+    uint64_t began_ns; /* Since 1970. */
+};
+
+static_assert(sizeof(struct record_header) == 24, "the header has no padding");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header is little-endian");
+
+enum {
+    RECORD_MAX_PAYLOAD = 4096,
+    RECORD_MAX_FRAMES = 256,
+    /* An address is the zigzag-coded distance from the one before, in these units. */
+    RECORD_ADDRESS_UNIT = 256,
+    /* A block covers its size rounded up to this. */
+    RECORD_BLOCK_UNIT = 512
+};
+
+enum record_kind {
+    RECORD_NONE = 0, /* Room that was set aside and not reached. */
+
+    /* Definitions come before their first use, and are numbered from 1 in each of five series.
+     * Both kinds of frame form one series. Zero refers to nothing. */
+    RECORD_TEXT = 1,         /* The payload is its bytes. */
+    RECORD_MODULE = 2,       /* path text, build id text, file size, file time in seconds */
+    RECORD_NATIVE_FRAME = 3, /* module, return address as the module's file has it */
+    RECORD_PYTHON_FRAME = 4, /* file text, function text, line, 1 if it is the framework's own */
+    RECORD_STACK = 5,        /* frames, innermost first */
+    RECORD_STREAM = 6,       /* handle */
+
+    RECORD_CLOCK = 7, /* microseconds since the one before */
+    RECORD_BEGIN = 8, /* All before this was there when the recording began. */
+    RECORD_END = 9,   /* enum record_ending, errno */
+
+    RECORD_ALLOCATE = 10, /* address, size, stack, stream, heap, device */
+    RECORD_LEND = 11,     /* address, size, device: home bytes of the next block, a stitched one */
+    RECORD_FREE = 12,     /* address, 1 if held for other streams, stream if another, device */
+    RECORD_SETTLE = 13,   /* address, device: a hold has ended */
+    RECORD_MAP = 14,      /* address, page size, pages, heap, device */
+    RECORD_UNMAP = 15,    /* address, size, device */
+    RECORD_RELEASE_POOL = 16, /* heap, device */
+    RECORD_FAIL = 17,         /* size, stack, stream, device */
+    RECORD_STEP = 18,         /* 0 for a marked step, or the depth of a generation that ended */
+    RECORD_USAGE = 19,        /* total, free, reserved, limit, device */
+    RECORD_SNAPSHOT = 20      /* enum record_occasion, device, and the lines of kintsu_sheet */
+};
+
+enum record_heap {
+    RECORD_HEAP_SMALL,
+    RECORD_HEAP_LARGE,
+    RECORD_FIRST_POOL /* Each pool has a number from here up. */
+};
+
+enum record_occasion {
+    RECORD_ON_DEMAND,
+    RECORD_ON_SIGNAL,
+    RECORD_ON_FAILURE,
+    RECORD_ON_END
+};
+
+enum record_ending {
+    RECORD_STOPPED,
+    RECORD_EXITED,
+    RECORD_CONTINUED, /* In a new file. */
+    RECORD_BROKEN
+};
+
+static inline uint64_t record_zigzag(uint64_t difference) {
+    return difference << 1 ^ (0 - (difference >> 63));
+}
+
+static inline uint64_t record_unzigzag(uint64_t field) {
+    return field >> 1 ^ (0 - (field & 1));
+}
+
+#endif

@@ -1,0 +1,394 @@
+#include "recorder.h"
+
+#include "../block.h"
+#include "../core.h"
+#include "../pages.h"
+#include "../pool.h"
+#include "../sheet.h"
+#include "claim.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    USAGE_PERIOD_NS = 100 * 1000 * 1000,
+    /* The driver is asked after each step too, but for at most one part of the time in this many.
+     */
+    USAGE_PARTS = 200,
+    EXIT_PATIENCE_MS = 200
+};
+
+_Static_assert(RECORD_BLOCK_UNIT == BLOCK_UNIT, "the reader rounds as the heap does");
+_Static_assert((int)RECORD_HEAP_SMALL == HEAP_SMALL && (int)RECORD_HEAP_LARGE == HEAP_LARGE,
+               "a main heap goes by its index");
+
+atomic_bool recorder_on;
+static atomic_bool file_is_long;
+static atomic_int native_depth;
+static _Atomic uint64_t step_count;
+
+/* Taken last of all locks. It guards what follows. */
+static struct lock lock;
+static struct record_writer writer;
+static char path[PATH_MAX];
+static bool may_map;
+static uint64_t size_limit; /* For the events of one file, or zero. */
+static uint64_t full_size;
+
+/* When the driver was last asked. Each is under its device's lock. */
+static struct usage_clock {
+    uint64_t asked_ns, cost_ns, limit, step_count;
+} usage_clocks[MAX_DEVICES];
+
+static uint64_t now_ns(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static void begin_writing(uint64_t now) {
+    lock_acquire(&lock);
+    record_time(&writer, now);
+}
+
+/* The program goes on without its recording, and may never make a call that could tell it so. */
+static void give_up(void) {
+    int saved_errno = errno;
+    recorder_on = false;
+    record_writer_close(&writer, RECORD_BROKEN);
+    errno = writer.error;
+    (void)dprintf(2, "kintsu: the recording %s ends here: %m\n", path);
+    errno = saved_errno;
+}
+
+static void end_writing(void) {
+    if (UNLIKELY(writer.error) && recorder_on) give_up();
+    if (UNLIKELY(writer.file.size > full_size)) file_is_long = true;
+    lock_release(&lock);
+}
+
+/* ---- Records. The writer's lock is held, and the device's. ---- */
+
+static uint64_t heap_number(const struct heap *heap) {
+    return heap->pool ? RECORD_FIRST_POOL + heap->pool->id / MAX_DEVICES - 1
+                      : (uint64_t)heap->index;
+}
+
+/* The per-thread stream's handle means another stream on each thread. */
+static uint64_t stream_number(kintsu_stream handle, const struct lane *lane) {
+    if (!handle) return 0;
+    uint64_t key = record_mix(1, (uintptr_t)handle);
+    if (handle == STREAM_PER_THREAD && lane) key = record_mix(key, lane->key);
+    return record_stream_of(&writer, (uintptr_t)handle, key);
+}
+
+static uint64_t stack_number(const struct requester *requester) {
+    const kintsu_site_source *source = origin_source();
+    if (requester->native.depth)
+        return record_native_stack(&writer, requester->native.frames, requester->native.depth);
+    if (source && requester->source_stack)
+        return record_source_stack(&writer, source, requester->source_stack);
+    if (requester->source_stack || origin_describe(requester->site)) return 0;
+    return record_native_stack(&writer, &requester->site, 1);
+}
+
+/* A held block's span has lost its exact size, and its lane may be gone. */
+static void write_block(const struct device *dev, const struct span *block,
+                        const struct requester *requester, bool held) {
+    const struct origin *origin = block_origin(block);
+    const struct lane *lane = held ? NULL : block->block.lane;
+    kintsu_stream handle = lane ? lane->handle : NULL;
+    if (origin) handle = origin->stream ? origin->stream : STREAM_LEGACY;
+    uint64_t stack = stack_number(requester);
+    uint64_t stream = stream_number(handle, lane);
+    const struct view *view = block_view(block);
+    for (uint32_t i = 0; view && i < view->lent_count; i++) {
+        const struct span *lent = view->ranges[i].lent;
+        RECORD_WRITE(&writer, RECORD_LEND, record_address(&writer, lent->addr), lent->size,
+                     (uint64_t)dev->index);
+    }
+    RECORD_WRITE(&writer, RECORD_ALLOCATE, record_address(&writer, block->addr),
+                 origin ? origin->requested : block_requested(block), stack, stream,
+                 heap_number(block_heap(dev, block)), (uint64_t)dev->index);
+}
+
+/* One record for each run of equal pages. */
+static void write_pages(const struct device *dev, const struct heap *heap, const struct page *page,
+                        const struct page *end) {
+    while (page < end) {
+        const struct page *first = page++;
+        while (page < end && page->size == first->size && page->addr == page[-1].addr + page->size)
+            page++;
+        RECORD_WRITE(&writer, RECORD_MAP, record_address(&writer, first->addr), first->size,
+                     (uint64_t)(page - first), heap_number(heap), (uint64_t)dev->index);
+    }
+}
+
+static void write_old_block(const struct device *dev, const struct span *block, bool held) {
+    const struct origin *origin = block_origin(block);
+    struct requester requester;
+    requester.site = block->block.site;
+    requester.source_stack = origin ? origin->stack : NULL;
+    requester.native.depth = 0;
+    write_block(dev, block, &requester, held);
+    if (held)
+        RECORD_WRITE(&writer, RECORD_FREE, record_address(&writer, block->addr), true, 0,
+                     (uint64_t)dev->index);
+}
+
+static void write_present(const struct device *dev) {
+    LIST_EACH(heap, heap, &dev->heaps, link) {
+        if (heap->pages.count)
+            write_pages(dev, heap, heap->pages.items, heap->pages.items + heap->pages.count);
+        if (heap->pool && heap->pool->released)
+            RECORD_WRITE(&writer, RECORD_RELEASE_POOL, heap_number(heap), (uint64_t)dev->index);
+    }
+    const struct span *block;
+    for (size_t cursor = 0; (block = table_next(&dev->blocks, &cursor));)
+        write_old_block(dev, block, false);
+    LIST_EACH(notes, notes, &dev->holds, hold) {
+        write_old_block(dev, notes->block, true);
+    }
+}
+
+/* ---- The driver's figures, and snapshots. The device's lock is held. ---- */
+
+static void note_usage(const struct device *dev) {
+    uint64_t before = now_ns();
+    uint64_t free_bytes;
+    error_mute();
+    kintsu_status status = dev->driver->free_bytes(dev->driver->ctx, dev->index, &free_bytes);
+    error_unmute();
+    uint64_t after = now_ns();
+    usage_clocks[dev->index] = (struct usage_clock){after, after - before, dev->limit, step_count};
+    if (status != KINTSU_OK) return;
+    begin_writing(after);
+    RECORD_WRITE(&writer, RECORD_USAGE, dev->info.total_bytes, free_bytes, dev->reserved,
+                 dev->limit == UINT64_MAX ? 0 : dev->limit, (uint64_t)dev->index);
+    end_writing();
+}
+
+static bool usage_is_due(const struct device *dev, uint64_t now) {
+    const struct usage_clock *clock = &usage_clocks[dev->index];
+    uint64_t since = now - clock->asked_ns;
+    return clock->limit != dev->limit ||
+           (since >= USAGE_PARTS * clock->cost_ns &&
+            (since >= USAGE_PERIOD_NS || clock->step_count != step_count));
+}
+
+static void note_sheet(const struct device *dev, enum record_occasion occasion) {
+    kintsu_sheet sheet = sheet_count(dev).sheet;
+    begin_writing(now_ns());
+    RECORD_WRITE(&writer, RECORD_SNAPSHOT, occasion, (uint64_t)dev->index, sheet.reserved,
+                 sheet.requested, sheet.rounding, sheet.pooled, sheet.pending, sheet.idle,
+                 sheet.split);
+    end_writing();
+}
+
+static void snapshot_all(enum record_occasion occasion) {
+    for (uint64_t mask = core_open_mask(); mask && recorder_on; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        device_lock(dev);
+        note_usage(dev);
+        note_sheet(dev, occasion);
+        device_unlock(dev);
+    }
+}
+
+/* ---- Hooks ---- */
+
+void recorder_allocated(struct device *dev, const struct span *block,
+                        const struct requester *requester) {
+    uint64_t now = now_ns();
+    begin_writing(now);
+    write_block(dev, block, requester, false);
+    end_writing();
+    if (UNLIKELY(usage_is_due(dev, now))) note_usage(dev);
+}
+
+void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
+                     const struct requester *requester) {
+    note_usage(dev);
+    begin_writing(now_ns());
+    uint64_t stack = stack_number(requester);
+    uint64_t number = stream_number(stream, NULL);
+    RECORD_WRITE(&writer, RECORD_FAIL, size, stack, number, (uint64_t)dev->index);
+    end_writing();
+    note_sheet(dev, RECORD_ON_FAILURE);
+}
+
+void recorder_freed(const struct device *dev, const struct span *block, const struct lane *lane,
+                    bool held) {
+    begin_writing(now_ns());
+    uint64_t stream = lane && lane != block->block.lane ? stream_number(lane->handle, lane) : 0;
+    RECORD_WRITE(&writer, RECORD_FREE, record_address(&writer, block->addr), held, stream,
+                 (uint64_t)dev->index);
+    end_writing();
+}
+
+void recorder_settled(const struct device *dev, const struct span *block) {
+    begin_writing(now_ns());
+    RECORD_WRITE(&writer, RECORD_SETTLE, record_address(&writer, block->addr),
+                 (uint64_t)dev->index);
+    end_writing();
+}
+
+void recorder_mapped(const struct device *dev, const struct heap *heap, uint64_t addr,
+                     uint64_t bytes) {
+    begin_writing(now_ns());
+    write_pages(dev, heap, pages_find(heap, addr), pages_find(heap, addr + bytes - 1) + 1);
+    end_writing();
+}
+
+void recorder_unmapped(const struct device *dev, uint64_t addr, uint64_t bytes) {
+    begin_writing(now_ns());
+    RECORD_WRITE(&writer, RECORD_UNMAP, record_address(&writer, addr), bytes, (uint64_t)dev->index);
+    end_writing();
+}
+
+void recorder_pool_released(const struct device *dev, const struct pool *pool) {
+    begin_writing(now_ns());
+    RECORD_WRITE(&writer, RECORD_RELEASE_POOL, heap_number(&pool->heap), (uint64_t)dev->index);
+    end_writing();
+}
+
+void recorder_step(unsigned depth) {
+    step_count++;
+    begin_writing(now_ns());
+    RECORD_WRITE(&writer, RECORD_STEP, depth);
+    end_writing();
+}
+
+/* ---- Beginning and ending ---- */
+
+/* Every lock is held. */
+static void begin_file(int fd) {
+    if (record_writer_open(&writer, fd, may_map, now_ns())) return;
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        dev->recent = NULL;
+        write_present(dev);
+    }
+    RECORD_WRITE(&writer, RECORD_BEGIN, 0);
+    memset(usage_clocks, 0, sizeof usage_clocks);
+    full_size = size_limit ? writer.file.size + size_limit : UINT64_MAX;
+    file_is_long = false;
+}
+
+static void continue_in_new_file(void) {
+    int saved_errno = errno;
+    core_lock_all();
+    lock_acquire(&lock);
+    if (file_is_long && writer.open) {
+        int fd;
+        writer.error = record_claim_again(path, &fd);
+        record_writer_close(&writer, RECORD_CONTINUED);
+        if (!writer.error) begin_file(fd);
+    }
+    end_writing();
+    core_unlock_all();
+    errno = saved_errno;
+}
+
+void recorder_prepare(struct requester *requester) {
+    if (UNLIKELY(file_is_long)) continue_in_new_file();
+    /* Unwinding through an interpreter would cost far more than the request, and say little. */
+    if (!requester->source_stack && !origin_describe(requester->site))
+        native_stack_capture(&requester->native, requester->site, native_depth);
+}
+
+/* The writer's lock is held. */
+static kintsu_status describe_failure(void) {
+    if (!writer.error) return KINTSU_OK;
+    errno = writer.error;
+    return fail(writer.error == ENOMEM ? KINTSU_ERR_HOST_MEMORY : KINTSU_ERR_FILE,
+                "cannot record to %s: %m", path);
+}
+
+kintsu_status recorder_begin(const char *wanted, const struct options *options) {
+    char claimed[PATH_MAX];
+    int fd;
+    TRY(record_claim(wanted, claimed, &fd));
+    core_lock_all();
+    lock_acquire(&lock);
+    memcpy(path, claimed, strlen(claimed) + 1);
+    native_depth = (int)options->value[OPT_RECORD_DEPTH];
+    may_map = options->value[OPT_RECORD_MMAP];
+    size_limit = options->value[OPT_RECORD_LIMIT];
+    begin_file(fd);
+    kintsu_status status = describe_failure();
+    if (status != KINTSU_OK) {
+        record_writer_close(&writer, RECORD_BROKEN);
+        writer.error = 0;
+    }
+    recorder_on = status == KINTSU_OK;
+    lock_release(&lock);
+    core_unlock_all();
+    return status;
+}
+
+kintsu_status recorder_snapshot(enum record_occasion occasion) {
+    snapshot_all(occasion);
+    lock_acquire(&lock);
+    kintsu_status status = describe_failure();
+    if (status == KINTSU_OK && !writer.open)
+        status = fail(KINTSU_ERR_STALE, "there is no recording to put a snapshot in");
+    lock_release(&lock);
+    return status;
+}
+
+kintsu_status recorder_end(void) {
+    snapshot_all(RECORD_ON_END);
+    lock_acquire(&lock);
+    recorder_on = false;
+    record_writer_close(&writer, RECORD_STOPPED);
+    kintsu_status status = describe_failure();
+    writer.error = 0;
+    lock_release(&lock);
+    return status;
+}
+
+/* `exit` may come from a signal handler that interrupted the holder. */
+static bool acquire_soon(struct lock *wanted) {
+    for (int i = 0; i < EXIT_PATIENCE_MS; i++) {
+        if (lock_try(wanted)) return true;
+        (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return false;
+}
+
+void recorder_end_at_exit(void) {
+    if (!recorder_on || !acquire_soon(&lock)) return;
+    lock_release(&lock);
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        if (!acquire_soon(&dev->lock)) continue;
+        note_sheet(dev, RECORD_ON_END);
+        device_unlock(dev);
+    }
+    lock_acquire(&lock);
+    recorder_on = false;
+    record_writer_close(&writer, RECORD_EXITED);
+    lock_release(&lock);
+}
+
+void recorder_copy_path(char out[PATH_MAX]) {
+    lock_acquire(&lock);
+    memcpy(out, path, strlen(path) + 1);
+    lock_release(&lock);
+}
+
+void recorder_lock(void) {
+    lock_acquire(&lock);
+}
+
+void recorder_unlock(bool in_child) {
+    if (in_child) {
+        recorder_on = false;
+        record_writer_disown(&writer);
+        path[0] = '\0';
+    }
+    lock_release(&lock);
+}

@@ -1,0 +1,81 @@
+/* What the heaps tell a recording.
+ *
+ * The fast path has no hook. While recording is on it finds no lane (streams_find_other), and so
+ * hands every call to the general path. A hook writes under the lock of the device that it is
+ * about, so the file has each device's events in their true order. Hooks touch no stream and change
+ * nothing in the heaps, so they are legal in a capture and leave placement as it was. */
+#ifndef KINTSU_RECORD_RECORDER_H
+#define KINTSU_RECORD_RECORDER_H
+
+#include "../device.h"
+#include "stacks.h"
+
+#include <limits.h>
+
+/* Set only while every device is locked, but cleared at any time. */
+extern atomic_bool recorder_on;
+
+static inline bool recorder_is_on(void) {
+    return UNLIKELY(atomic_load_explicit(&recorder_on, memory_order_relaxed));
+}
+
+/* Who asks for a block. */
+struct requester {
+    const void *site;
+    const void *source_stack;   /* From the site source, or NULL. */
+    struct native_stack native; /* Empty if recording was off, or the site is the source's. */
+};
+
+void recorder_prepare(struct requester *requester);
+
+/* With no lock held, before each request. */
+static inline void requester_init(struct requester *requester, const void *site,
+                                  const void *source_stack) {
+    requester->site = site;
+    requester->source_stack = source_stack;
+    requester->native.depth = 0;
+    if (recorder_is_on()) recorder_prepare(requester);
+}
+
+/* ---- Hooks, for when recorder_is_on ---- */
+
+void recorder_allocated(struct device *dev, const struct span *block,
+                        const struct requester *requester);
+
+/* `stream` is NULL if no stream orders the request. Adds a snapshot. */
+void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
+                     const struct requester *requester);
+
+/* Before the block's span changes. `lane` is as for block_free. */
+void recorder_freed(const struct device *dev, const struct span *block, const struct lane *lane,
+                    bool held);
+void recorder_settled(const struct device *dev, const struct span *block);
+
+void recorder_mapped(const struct device *dev, const struct heap *heap, uint64_t addr,
+                     uint64_t bytes);
+void recorder_unmapped(const struct device *dev, uint64_t addr, uint64_t bytes);
+void recorder_pool_released(const struct device *dev, const struct pool *pool);
+
+/* Needs no lock. Zero for a marked step, or else the depth of a generation that has ended. */
+void recorder_step(unsigned depth);
+
+/* ---- For control.c, which makes these calls one at a time and with no lock of the core's ---- */
+
+/* Claims a file for `wanted`, and writes what is live. */
+kintsu_status recorder_begin(const char *wanted, const struct options *options);
+
+/* Gives the failure that ended the recording early, if any. */
+kintsu_status recorder_end(void);
+
+/* Gives up on whatever stays locked, and calls no driver. */
+void recorder_end_at_exit(void);
+
+/* These two may run beside the others. The path is empty if there has been no recording. */
+kintsu_status recorder_snapshot(enum record_occasion occasion);
+void recorder_copy_path(char out[PATH_MAX]);
+
+/* Around a fork. In the child, this process has never recorded. */
+void recorder_lock(void);
+void recorder_unlock(bool in_child);
+
+#endif
