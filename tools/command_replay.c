@@ -1,6 +1,9 @@
 #include "commands.h"
+#include "input/history.h"
 #include "input/text_trace.h"
+#include "progress.h"
 #include "replay/arguments.h"
+#include "replay/excerpt.h"
 #include "replay/model_replay.h"
 #include "replay/output.h"
 #include "replay/target.h"
@@ -8,7 +11,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 struct trial {
     const struct trace *trace;
@@ -16,17 +18,11 @@ struct trial {
     struct problem *problem;
 };
 
-static bool run(const struct trace *trace, const struct replay_config *config,
-                struct replay_result *result, struct problem *problem) {
-    return config->allocator == ALLOCATOR_KINTSU ? replay_run(trace, config, result, problem)
-                                                 : model_replay_run(trace, config, result, problem);
-}
-
 static bool try_limit(void *user, uint64_t limit, bool *finished) {
     struct trial *trial = user;
     struct replay_result result;
     trial->config.limit = limit;
-    if (!run(trial->trace, &trial->config, &result, trial->problem)) return false;
+    if (!replay_run(trial->trace, &trial->config, &result, trial->problem)) return false;
     *finished = result.finished;
     replay_result_destroy(&result);
     return true;
@@ -59,13 +55,57 @@ static void replay_trace(const struct replay_arguments *arguments, const char *n
                               .config = &arguments->config,
                               .limits = arguments->smallest_limit ? &limits : NULL,
                               .with_steps = arguments->with_steps};
-    if (!run(trace, outcome.config, &outcome.result, problem)) return;
+    if (!replay_run(trace, outcome.config, &outcome.result, problem)) return;
     if (!outcome.limits || search_limits(&outcome, &limits, problem)) {
         if (!arguments->json) table_add_row(table, &outcome);
         bool printed = !arguments->json || output_json(&outcome, problem);
         if (printed && !outcome.result.finished) note_out_of_memory(&outcome.result, problem);
     }
     replay_result_destroy(&outcome.result);
+}
+
+/* Of the device that had the most events. A failed request is made too if no other follows it. */
+static bool trace_history(const struct snapshot *snapshot, int wanted, struct trace *trace,
+                          struct problem *problem) {
+    const struct snapshot_device *device = &snapshot->devices[wanted < 0 ? 0 : wanted];
+    for (int i = 0; wanted < 0 && i < SNAPSHOT_MAX_DEVICES; i++)
+        if (snapshot->devices[i].events.count > device->events.count)
+            device = &snapshot->devices[i];
+    if (!device->has_history)
+        return bad_input(problem, "it has no history of allocations%s: see `kintsu record --help`",
+                         wanted < 0 ? "" : " on that device");
+    uint32_t failed_at = device->failure.moment;
+    for (uint32_t i = failed_at; failed_at && i < device->events.count; i++)
+        if (device->events.items[i].kind == EVENT_BORN) failed_at = 0;
+    struct excerpt excerpt = {.device = device,
+                              .last = failed_at ? failed_at : device->events.count,
+                              .with_failure = failed_at != 0,
+                              .steps = device->marks.items,
+                              .step_count = device->marks.count};
+    return excerpt_to_trace(&excerpt, trace, problem);
+}
+
+/* What has no other format is read as a trace, whose reader then says what is wrong with it. */
+static void replay_file(const struct replay_arguments *arguments, const char *path,
+                        struct table *table, struct problem *problem) {
+    struct input input;
+    struct trace trace = {0};
+    struct snapshot *snapshot = NULL;
+    bool read = input_open(&input, path, problem);
+    if (read && input.format && input.format != &format_text_trace) {
+        snapshot = input_read(&input, problem);
+        read = snapshot && trace_history(snapshot, arguments->device, &trace, problem);
+    } else if (read) {
+        read = text_trace_read(input.source, &trace, problem);
+    }
+    bool has_lines = !snapshot;
+    snapshot_destroy(snapshot);
+    input_close(&input);
+    progress_end();
+    if (read) replay_trace(arguments, path, &trace, table, problem);
+    trace_destroy(&trace);
+    if (!has_lines) problem->line = 0;
+    if (problem->status != STATUS_OK) (void)problem_print(problem, input.name);
 }
 
 static enum exit_status replay_files(const struct replay_arguments *arguments) {
@@ -75,14 +115,8 @@ static enum exit_status replay_files(const struct replay_arguments *arguments) {
 
     enum exit_status worst = STATUS_OK;
     for (int i = 0; i < arguments->path_count; i++) {
-        const char *path = arguments->paths[i];
         struct problem problem = {0};
-        struct trace trace = {0};
-        if (text_trace_read(path, &trace, &problem))
-            replay_trace(arguments, path, &trace, &table, &problem);
-        trace_destroy(&trace);
-        if (problem.status != STATUS_OK)
-            (void)problem_print(&problem, strcmp(path, "-") == 0 ? "standard input" : path);
+        replay_file(arguments, arguments->paths[i], &table, &problem);
         if (problem.status > worst) worst = problem.status;
         (void)fflush(stdout);
     }

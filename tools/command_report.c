@@ -1,8 +1,9 @@
 /* kintsu report: says why GPU memory ran out. */
 #include "commands.h"
 #include "flags.h"
-#include "input/torch_snapshot.h"
+#include "input/history.h"
 #include "printable.h"
+#include "progress.h"
 #include "report/oom_cause.h"
 #include "report/oom_output.h"
 #include "report/snapshot_output.h"
@@ -15,55 +16,54 @@
 #include <strings.h>
 
 #define JSON_VERSION 1
+#define DIVIDER "\n----\n\n"
 
 static const char usage[] =
     "Usage: kintsu report [FLAG]... FILE...\n\n"
-    "Says why GPU memory ran out and at which line, from a PyTorch memory snapshot, from "
-    "PyTorch's\n"
-    "message, or from a log that holds some. Needs no GPU. A file may be compressed with xz, gzip "
-    "or\n"
-    "zstd. - is standard input.\n\n"
+    "Says why GPU memory ran out, at which line, and what would fix it. A file is a PyTorch\n"
+    "memory snapshot, a recording, a trace, an RMM log, PyTorch's message, or a log that holds\n"
+    "some. It may be compressed with xz, gzip or zstd. - is standard input. Needs no GPU.\n\n"
     "  --capacity SIZE   the memory that the job may use; a message that is given too tells this\n"
-    "  --fail-on KIND    exit with 1 on such a finding: leak, fragmentation, stranded, carry-over\n"
-    "                    or churn. May be repeated\n"
+    "  --fail-on KIND    exit with 1 on such a finding: leak, fragmentation, outside-growth,\n"
+    "                    stranded, carry-over or churn. May be repeated\n"
     "  --max-peak SIZE   exit with 1 if more than this was ever live on a device\n"
+    "  --all             print every device of every file in full, not only the worst\n"
     "  --json            print one JSON object\n\n"
     "Exit status: 0 reported, 1 one of those checks failed, 2 bad usage or input.\n";
 
 struct settings {
-    bool json;
+    bool json, all;
     uint64_t capacity, max_peak; /* Zero if not given. */
     bool fail_on[FINDING_PEAK];
+};
+
+/* The text on one device, kept until all are known. */
+struct section {
+    char *text;
+    int urgency;
+    uint64_t most_live;
 };
 
 struct report {
     struct settings settings;
     enum exit_status status;
-    unsigned sections;
+    VECTOR(struct section) sections;
+    unsigned snapshots;
     bool json_failed;
     struct writer root, devices, findings;
-    struct snapshot snapshot; /* One at a time. */
     struct oom_log log;
 };
-
-struct input {
-    const char *name;
-    struct source *source; /* NULL once it has been read. */
-    const char *start;
-    size_t start_size;
-};
-
-static void begin_section(struct report *report) {
-    if (report->sections++ && !report->settings.json) (void)puts("\n----\n");
-}
 
 static void raise_status(struct report *report, enum exit_status status) {
     if (status > report->status) report->status = status;
 }
 
-/* What PyTorch could have reserved, by the first message about that device. */
-static uint64_t capacity_of(const struct report *report, uint32_t device) {
-    for (size_t i = 0; !report->settings.capacity && i < oom_log_kept(&report->log); i++) {
+/* What PyTorch could have reserved: as the user says, or the first message about that device, or
+ * the recording. */
+static uint64_t capacity_of(const struct report *report, const struct snapshot *snapshot,
+                            uint32_t device) {
+    if (report->settings.capacity) return report->settings.capacity;
+    for (size_t i = 0; i < oom_log_kept(&report->log); i++) {
         const struct oom_message *message = &report->log.messages[i];
         struct oom_verdict verdict = oom_judge(message);
         if (message->device != device) continue;
@@ -71,7 +71,7 @@ static uint64_t capacity_of(const struct report *report, uint32_t device) {
         if (oom_known(verdict.foreign))
             return message->reserved + (verdict.bound == BOUND_DEVICE ? message->free : 0);
     }
-    return report->settings.capacity;
+    return snapshot->devices[device].capacity;
 }
 
 static void run_checks(struct report *report, const struct device_report *own) {
@@ -86,74 +86,104 @@ static void run_checks(struct report *report, const struct device_report *own) {
         problem_set(&problem, STATUS_OUT_OF_MEMORY, "GPU %u had %s live, over the --max-peak of %s",
                     own->index, units(analysis->most_live).text, units(settings->max_peak).text);
     if (settings->fail_on[FINDING_LEAK] && !analysis->steps.count)
-        problem_set(&problem, STATUS_BAD_INPUT,
-                    "GPU %u cannot be checked for leaks: that takes a history with Python stacks, "
-                    "of four steps or more",
-                    own->index);
+        problem_set(
+            &problem, STATUS_BAD_INPUT,
+            "GPU %u cannot be checked for leaks: that takes a history with stacks or marks, "
+            "of four steps or more",
+            own->index);
     if (problem.status) raise_status(report, problem_print(&problem, own->file));
 }
 
-static bool report_devices(struct report *report, const char *name, struct problem *problem) {
-    unsigned before = report->sections;
-    for (uint32_t index = 0; index < SNAPSHOT_MAX_DEVICES; index++) {
-        const struct snapshot_device *device = &report->snapshot.devices[index];
-        if (!device->sheet.segments && !device->lives.count && !device->failed_at) continue;
-        struct device_report own = {.file = name, .index = index};
-        own.analysis = (struct analysis){.snapshot = &report->snapshot,
-                                         .device = device,
-                                         .capacity = capacity_of(report, index)};
-        bool analysed = analysis_run(&own.analysis);
-        if (analysed) {
-            begin_section(report);
-            if (report->settings.json)
-                device_put_json(report->devices, report->findings, &own);
-            else
-                device_print_text(&own);
-            run_checks(report, &own);
-        }
-        analysis_destroy(&own.analysis);
-        if (!analysed) return no_host_memory(problem);
-    }
-    if (report->sections > before) return true;
-    begin_section(report);
-    if (!report->settings.json)
-        (void)printf("No GPU memory was in use (%s).\n", printable(name, FOR_TERMINAL).text);
-    return true;
+/* A failure comes before any finding. */
+static int urgency_of(const struct analysis *analysis) {
+    int kind = 0;
+    while (kind < FINDING_PEAK && !analysis->findings[kind].bytes)
+        kind++;
+    return FINDING_PEAK - kind + (analysis->when == AT_FAILURE ? FINDING_KINDS : 0);
+}
+
+static bool keep_text(struct report *report, const struct device_report *own) {
+    struct section section = {NULL, urgency_of(&own->analysis), own->analysis.most_live};
+    size_t size;
+    FILE *to = open_memstream(&section.text, &size);
+    if (!to) return false;
+    device_print_text(to, own);
+    if (fclose(to) == 0 && VECTOR_PUSH(report->sections, section)) return true;
+    free(section.text);
+    return false;
+}
+
+static bool report_device(struct report *report, const struct snapshot *snapshot, const char *name,
+                          uint32_t index) {
+    struct device_report own = {.file = name, .index = index};
+    own.analysis = (struct analysis){.snapshot = snapshot,
+                                     .device = &snapshot->devices[index],
+                                     .capacity = capacity_of(report, snapshot, index)};
+    progress_stage("following its blocks");
+    bool done = analysis_run(&own.analysis);
+    progress_stage("replaying it");
+    done = done && what_if_run(&own.what_if, &own.analysis) && keep_text(report, &own);
+    if (done && report->settings.json) device_put_json(report->devices, report->findings, &own);
+    if (done) run_checks(report, &own);
+    analysis_destroy(&own.analysis);
+    return done;
 }
 
 static void finish_input(struct report *report, struct input *input,
                          const struct problem *problem) {
-    source_close(input->source);
-    input->source = NULL;
+    input_close(input);
+    progress_end();
     if (problem->status) raise_status(report, problem_print(problem, input->name));
 }
 
 /* Leaves a snapshot open, since a later file's message may give its capacity. */
 static void read_unless_snapshot(struct report *report, struct input *input, const char *path) {
     struct problem problem = {0};
-    input->name = strcmp(path, "-") == 0 ? "standard input" : path;
-    input->source = source_open(path, &problem);
-    input->start = input->source ? source_peek(input->source, &input->start_size, &problem) : NULL;
-    if (input->start && torch_snapshot_recognise(input->start, input->start_size)) return;
     uint64_t before = report->log.found;
-    if (input->start && strncmp(input->start, "PK\3\4", 4) == 0)
+    bool opened = input_open(input, path, &problem);
+    if (opened && input->format) return;
+    if (opened && oom_log_read(&report->log, input->source, input->name, &problem) &&
+        report->log.found == before)
         (void)bad_input(&problem,
-                        "it is a zip archive, as torch.save writes: unpack it, or save the "
-                        "snapshot with torch.cuda.memory._dump_snapshot");
-    else if (input->start && oom_log_read(&report->log, input->source, input->name, &problem) &&
-             report->log.found == before)
-        (void)bad_input(&problem, "it is no memory snapshot, and has no message such as \"CUDA out "
-                                  "of memory. Tried to allocate ...\"");
+                        "it is no memory snapshot, recording, trace or RMM log, and has no "
+                        "message such as \"CUDA out of memory. Tried to allocate ...\"");
     finish_input(report, input, &problem);
 }
 
 static void read_snapshot(struct report *report, struct input *input) {
     struct problem problem = {0};
-    if (torch_snapshot_read(input->source, input->start, input->start_size, &report->snapshot,
-                            &problem))
-        (void)report_devices(report, input->name, &problem);
-    snapshot_destroy(&report->snapshot);
+    struct snapshot *snapshot = input_read(input, &problem);
+    uint32_t before = report->sections.count;
+    for (uint32_t i = 0; snapshot && !problem.status && i < SNAPSHOT_MAX_DEVICES; i++)
+        if (device_was_used(&snapshot->devices[i]) &&
+            !report_device(report, snapshot, input->name, i))
+            (void)no_host_memory(&problem);
+    report->snapshots += snapshot != NULL;
+    snapshot_destroy(snapshot);
     finish_input(report, input, &problem);
+    if (!problem.status && report->sections.count == before && !report->settings.json)
+        (void)printf("No GPU memory was in use (%s).\n", printable(input->name, FOR_TERMINAL).text);
+}
+
+/* Of several ranks, all verdicts come first, and then the worst in full. */
+static void print_sections(const struct report *report) {
+    const struct section *sections = report->sections.items;
+    const struct section *worst = sections;
+    uint32_t count = report->sections.count;
+    for (uint32_t i = 0; count > 1 && i < count; i++) {
+        (void)printf("%11s live  %.*s\n", units(sections[i].most_live).text,
+                     (int)strcspn(sections[i].text, "\n"), sections[i].text);
+        if (sections[i].urgency > worst->urgency ||
+            (sections[i].urgency == worst->urgency && sections[i].most_live > worst->most_live))
+            worst = &sections[i];
+    }
+    if (count > 1 && !report->settings.all) (void)puts("The worst follows. --all prints each.");
+    for (uint32_t i = 0; i < count; i++)
+        if (report->settings.all || &sections[i] == worst)
+            (void)printf("%s%s", count > 1 ? DIVIDER : "", sections[i].text);
+    if (!report->log.found) return;
+    if (count) (void)fputs(DIVIDER, stdout);
+    oom_print_text(&report->log);
 }
 
 static void report_on(struct report *report, char **paths, struct input *inputs, int count,
@@ -168,16 +198,18 @@ static void report_on(struct report *report, char **paths, struct input *inputs,
     for (int i = 0; i < count; i++)
         if (inputs[i].source) read_snapshot(report, &inputs[i]);
     bool checks = settings->max_peak || memchr(settings->fail_on, true, sizeof settings->fail_on);
-    if (checks && !report->sections && !report->status)
+    if (checks && !report->snapshots && !report->status)
         (void)bad_input(problem, "--fail-on and --max-peak need a snapshot");
-    if (report->log.found) begin_section(report);
-    if (report->log.found && !settings->json) oom_print_text(&report->log);
-    if (report->sections && settings->json) {
+    if (!settings->json) print_sections(report);
+    if (settings->json && (report->snapshots || report->log.found)) {
         oom_put_json(report->root, &report->log);
         (void)writer_print(report->root, problem);
     } else {
         json_object_put(report->root.object);
     }
+    for (uint32_t i = 0; i < report->sections.count; i++)
+        free(report->sections.items[i].text);
+    VECTOR_FREE(report->sections);
 }
 
 static bool parse_flag(int flag, const char *text, struct settings *settings,
@@ -185,6 +217,9 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
     switch (flag) {
     case 'j':
         settings->json = true;
+        return true;
+    case 'a':
+        settings->all = true;
         return true;
     case 'c':
         return parse_size("--capacity", optarg, &settings->capacity, problem);
@@ -205,10 +240,13 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
 }
 
 enum exit_status command_report(int argc, char **argv) {
-    static const struct option flags[] = {
-        {"capacity", required_argument, NULL, 'c'}, {"fail-on", required_argument, NULL, 'f'},
-        {"max-peak", required_argument, NULL, 'p'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},           {0}};
+    static const struct option flags[] = {{"capacity", required_argument, NULL, 'c'},
+                                          {"fail-on", required_argument, NULL, 'f'},
+                                          {"max-peak", required_argument, NULL, 'p'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"all", no_argument, NULL, 'a'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
     struct problem problem = {0};
     struct settings settings = {0};
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
@@ -221,6 +259,8 @@ enum exit_status command_report(int argc, char **argv) {
     if (optind == argc) (void)bad_input(&problem, "no file to read: see `kintsu report --help`");
     if (problem.status) return problem_print(&problem, NULL);
 
+    /* The replays are of kintsu as it comes, and must not record themselves. */
+    (void)unsetenv("KINTSU_CONF");
     struct report *report = calloc(1, sizeof *report);
     struct input *inputs = calloc((size_t)argc, sizeof *inputs);
     if (report && inputs) {

@@ -1,6 +1,7 @@
 #include "id_map.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct id_slot {
     uint64_t id;
@@ -47,4 +48,17 @@ bool id_map_put(struct id_map *map, uint64_t id, uint32_t index) {
 void id_map_destroy(struct id_map *map) {
     free(map->slots);
     *map = (struct id_map){0};
+}
+
+uint64_t mix_bytes(const void *bytes, size_t size) {
+    uint64_t hash = size;
+    uint64_t word;
+    const char *at = bytes;
+    for (; size >= sizeof word; at += sizeof word, size -= sizeof word) {
+        memcpy(&word, at, sizeof word);
+        hash = mix_bits(hash + word);
+    }
+    word = 0;
+    memcpy(&word, at, size);
+    return mix_bits(hash + word);
 }

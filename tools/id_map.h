@@ -26,4 +26,6 @@ static inline uint64_t mix_bits(uint64_t value) {
     return value ^ value >> 31;
 }
 
+uint64_t mix_bytes(const void *bytes, size_t size);
+
 #endif

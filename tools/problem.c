@@ -1,6 +1,7 @@
 #include "problem.h"
 
 #include "printable.h"
+#include "progress.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -24,6 +25,7 @@ bool library_ok(kintsu_status status, struct problem *problem) {
 }
 
 enum exit_status problem_print(const struct problem *problem, const char *file) {
+    progress_end();
     (void)fflush(stdout);
     (void)fputs("kintsu: ", stderr);
     if (file) {

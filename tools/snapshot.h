@@ -1,62 +1,60 @@
-/* What a memory snapshot says: each device's segments at one moment, and its blocks' lives. */
+/* The model that every input becomes: each device's blocks and segments, from as far back as the
+ * input goes up to the moment when it ends. builder.h makes one. */
 #ifndef KINTSU_TOOLS_SNAPSHOT_H
 #define KINTSU_TOOLS_SNAPSHOT_H
 
-#include "vector.h"
+#include "stacks.h"
 
 #define SNAPSHOT_MAX_DEVICES 256
 #define SNAPSHOT_MAX_RECORDS 50000000 /* Segments, blocks and events together. */
 
 /* With the limit above, no sum of sizes can overflow. */
 #define SNAPSHOT_MAX_SIZE (UINT64_C(1) << 38)
-
-/* Offsets into the snapshot's text. A line of zero means none. */
-struct code_line {
-    uint32_t file, function, line;
-};
-
-enum site_label {
-    SITE_PYTHON,
-    SITE_NO_FRAMES,
-    SITE_BACKWARD,
-    SITE_WORKSPACE,
-    SITE_NATIVE,
-    SITE_BEFORE_HISTORY
-};
-
-/* What blocks are grouped by. */
-struct site {
-    enum site_label label;
-    struct code_line user;    /* The innermost line of the user's own code. */
-    struct code_line library; /* The innermost inside that, outside PyTorch if there is one. */
-    uint32_t in_module;       /* 1 under an nn.Module's forward. */
-};
+#define SNAPSHOT_MAX_ADDRESS (UINT64_C(1) << 62)
 
 #define NEVER UINT32_MAX
 
 /* Moments count the device's events from 1, so a block from before its history is born at 0. */
 struct life {
+    uint64_t address;
     uint64_t size; /* As requested. */
-    uint32_t site;
+    uint64_t held; /* With its rounding, as far as that is known. */
+    uint32_t stack, site;
+    uint32_t stream;
     uint32_t born, died;
-    /* Tells whole Python stacks apart. Zero unless this one could mark the steps of a loop: those
-     * under a module repeat with its layers, and those of set-up or an optimizer with the
-     * parameters. */
-    uint32_t beat;
+    uint32_t freed; /* From here until it died, it waited for other streams. */
 };
 
-/* A segment with free bytes, when the snapshot was taken. */
-struct spare_segment {
-    uint64_t free_bytes, stream;
-    uint32_t site;   /* That made it. */
-    uint32_t pinner; /* The site of its largest block in use, or NEVER. */
-    bool pooled;
+/* Memory that the allocator holds. Expandable ones join when they touch, and may lose any part. */
+struct segment {
+    uint64_t address, size;
+    uint32_t stream;
+    uint32_t stack; /* That fetched it, or that handed it back. */
+    bool pooled;    /* It belongs to a graph or a MemPool. */
+    bool expandable;
 };
 
-/* Memory that went back to the driver. */
-struct release {
-    uint64_t bytes;
-    uint32_t site;
+enum event_kind {
+    EVENT_OTHER,
+    EVENT_BORN, /* These three index `lives`. */
+    EVENT_FREED,
+    EVENT_DIED,
+    EVENT_FETCHED, /* These two index `changes`. */
+    EVENT_RELEASED
+};
+
+struct event {
+    uint64_t time_us; /* Never less than the one before. Zero if the input has no times. */
+    uint32_t index;
+    enum event_kind kind;
+};
+
+/* What the driver said at some time, on the events' clock. */
+struct gauge {
+    uint64_t time_us;
+    uint64_t device_used;
+    uint64_t process_used; /* Zero if it is unknown. */
+    uint64_t reserved;
 };
 
 /* reserved is the sum of the next seven. */
@@ -72,27 +70,64 @@ struct device_sheet {
     uint32_t segments, blocks;
 };
 
-struct snapshot_device {
-    struct device_sheet sheet;
-    VECTOR(struct life) lives;
-    VECTOR(struct spare_segment) spares;
-    VECTOR(struct release) releases;
-    uint32_t releases_before_fetch; /* After that many, memory was fetched again. */
-    uint32_t event_count;
-    bool has_history;   /* Of allocations. */
-    bool starts_late;   /* Some blocks are older than the history. */
-    uint32_t failed_at; /* The moment of the last request that failed, or zero. */
-    uint64_t failed_bytes;
+struct failure {
+    uint32_t moment; /* Zero if no request failed. */
+    uint32_t stack, stream;
+    uint64_t bytes;
+    uint64_t device_free; /* UINT64_MAX if it is unknown. */
 };
+
+struct snapshot_device {
+    struct device_sheet sheet;       /* At the end. */
+    VECTOR(struct segment) segments; /* At the end. */
+    VECTOR(struct life) lives;       /* Those with a birth are in its order. */
+    VECTOR(struct event) events;     /* That of moment m is at m - 1. */
+    VECTOR(struct segment) changes;
+    VECTOR(struct gauge) gauges;
+    VECTOR(uint32_t) marks; /* The moments at which the input says that a step begins. */
+    bool marks_are_hints;  /* They follow an optimizer's steps, of which a loop may have several. */
+    uint32_t stream_count; /* Streams are numbered from 0, in order of first use. */
+    bool has_history;      /* Of allocations. */
+    bool has_segments;     /* Without them, only the sheet's live blocks are known. */
+    bool starts_late;      /* Some blocks are older than the history. */
+    struct failure failure; /* The last. */
+    uint64_t capacity;      /* What the allocator was allowed to reserve. Zero if it is unknown. */
+};
+
+enum allocator {
+    ALLOCATOR_KINTSU,
+    ALLOCATOR_PYTORCH,
+    ALLOCATOR_PYTORCH_EXPANDABLE,
+    ALLOCATOR_COUNT
+};
+
+#define SNAPSHOT_MAX_NOTES 8
 
 /* A zeroed one is empty. */
 struct snapshot {
     struct snapshot_device devices[SNAPSHOT_MAX_DEVICES];
-    VECTOR(struct site) sites;
-    char *text; /* The items of a vector. */
-    uint32_t text_capacity;
+    struct stacks stacks;
+    bool knows_allocator;
+    enum allocator allocator;
+    uint64_t max_split_size; /* Zero for none. */
+
+    /* What the reader has to say about the input, as whole sentences in the stacks' text. */
+    uint32_t notes[SNAPSHOT_MAX_NOTES];
+    uint32_t note_count;
 };
 
+static inline bool device_was_used(const struct snapshot_device *device) {
+    return device->segments.count || device->lives.count || device->failure.moment;
+}
+
+static inline bool is_alive_at(const struct life *life, uint32_t moment) {
+    return life->born <= moment && moment < life->died;
+}
+
+/* How many events came before that time. */
+uint32_t moment_at_time(const struct snapshot_device *device, uint64_t time_us);
+
+/* Takes NULL. It frees the snapshot too. */
 void snapshot_destroy(struct snapshot *snapshot);
 
 #endif

@@ -53,8 +53,9 @@ static void read_job(int row, struct job *job) {
     for (int i = 0; i < COLUMN_COUNT; i++)
         job->columns[i] = strtod(rest, &rest);
     struct problem problem = {0};
-    ck_assert_msg(text_trace_read(in_traces(job->name, ".trace.xz"), &job->trace, &problem), "%s",
-                  problem.text);
+    struct source *source = source_open(in_traces(job->name, ".trace.xz"), &problem);
+    ck_assert_msg(text_trace_read(source, &job->trace, &problem), "%s", problem.text);
+    source_close(source);
     ck_assert_uint_eq(job->trace.peak_requested, (uint64_t)job->columns[PEAK_REQUESTED]);
 }
 

@@ -265,7 +265,7 @@ START_TEST(a_file_without_a_message_is_named_and_the_others_are_reported) {
     write_file("healthy", "epoch 1: loss 0.3\n");
     struct ended ended = KINTSU(samples[1].text, "report", "healthy", "missing", "-");
     ck_assert_int_eq(ended.status, 2);
-    ASSERT_HAS(ended.err, "healthy: it is no memory snapshot, and has no message");
+    ASSERT_HAS(ended.err, "healthy: it is no memory snapshot, recording, trace or RMM log");
     ASSERT_HAS(ended.err, "missing: ");
     ASSERT_HAS(ended.out, "Live tensors fill the memory (standard input:1)");
     ASSERT_HAS(KINTSU("", "report").err, "no file");

@@ -82,7 +82,7 @@ class Recorded(unittest.TestCase):
         found = known("pinned_segments")
         self.assertEqual(lines(found["by_kind"]["fragmentation"]), [56])
         self.assertEqual(found["devices"][0]["largest_hole"], 186.5 * MIB)
-        self.assertIn(found["by_kind"]["leak"]["steps_left"], (11, 12))
+        self.assertEqual(found["by_kind"]["leak"]["steps_left"], 11)
 
     def test_who_holds_the_memory_at_the_failure(self):
         peak = known("activation_peak")["by_kind"]["peak"]
@@ -230,8 +230,8 @@ class MadeUp(unittest.TestCase):
         for fetched, churn in ((2 * MIB, False), (20 * MIB, True)):
             program = Program()
             for _ in program.steps(600):
-                program.events += [{"action": "segment_unmap", "size": MIB}] * 2
-                program.events += [{"action": "segment_map", "size": fetched}]
+                program.events += [{"action": "segment_unmap", "addr": 0, "size": MIB}] * 2
+                program.events += [{"action": "segment_map", "addr": 0, "size": fetched}]
             self.assertEqual("churn" in program.findings(), churn)
 
     def test_a_long_history_outgrows_the_small_vectors(self):

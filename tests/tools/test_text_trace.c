@@ -30,7 +30,9 @@ static bool read_bytes(const void *bytes, size_t size) {
     ck_assert_int_eq(write(file, bytes, size), (ssize_t)size);
     char path[32];
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-    bool ok = text_trace_read(path, &trace, &problem);
+    struct source *source = source_open(path, &problem);
+    bool ok = text_trace_read(source, &trace, &problem);
+    source_close(source);
     ck_assert_int_eq(close(file), 0);
     ck_assert_int_eq(ok, problem.status == STATUS_OK);
     return ok;
@@ -120,7 +122,7 @@ START_TEST(a_mistake_is_refused_with_its_line_and_cause) {
 END_TEST
 
 START_TEST(a_folder_is_refused) {
-    ck_assert(!text_trace_read("/", &trace, &problem));
+    ck_assert(!text_trace_read(source_open("/", &problem), &trace, &problem));
     assert_refused(0, "directory");
 }
 END_TEST

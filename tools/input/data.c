@@ -24,9 +24,7 @@ bool data_new_string(struct data *data, const char *text, size_t length, data_va
     if (length > DATA_MAX_STRING)
         return bad_input(problem, "a string is longer than the limit of %u bytes", DATA_MAX_STRING);
     length = strnlen(text, length);
-    uint64_t hash = 0;
-    for (size_t i = 0; i < length; i++)
-        hash = mix_bits(hash + (unsigned char)text[i]);
+    uint64_t hash = mix_bytes(text, length);
     for (; id_map_get(&data->strings, hash, value); hash++) {
         const char *known = data_string(data, *value);
         if (strncmp(known, text, length) == 0 && !known[length]) return true;

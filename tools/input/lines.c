@@ -88,6 +88,7 @@ char *lines_next(struct lines *lines, struct problem *problem) {
         problem_set(problem, STATUS_BAD_INPUT, "a file may have at most %d lines", LINES_MAX_COUNT);
         return NULL;
     }
+    lines->unended = unit == END;
     lines->after_cr = unit == '\r';
     lines->line[length] = '\0';
 

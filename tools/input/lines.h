@@ -15,6 +15,7 @@ struct lines {
     bool any_log;    /* Long lines come in pieces, zero bytes are dropped. */
     uint32_t number; /* Of the line being read, or read last. */
     bool cut;        /* The next piece goes on with the same line. */
+    bool unended;    /* The text stopped before this line's ending. */
 
     enum {
         ENCODING_UTF8,

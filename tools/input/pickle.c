@@ -1,12 +1,8 @@
 #include "pickle.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#define PROGRESS_BYTES (64 * MIB)
 
 enum opcode {
     OP_MARK = '(',
@@ -52,7 +48,6 @@ struct machine {
     struct source *source;
     struct data *data;
     struct problem *problem;
-    bool shows_progress;
     uint64_t buffer_offset; /* In the pickle. */
     size_t position, size;
     uint32_t height, depth;
@@ -73,7 +68,6 @@ static bool damaged(const struct machine *m, const char *how) {
 
 static bool refill(struct machine *m, size_t needed) {
     size_t kept = m->size - m->position;
-    uint64_t before = m->buffer_offset;
     memmove(m->buffer, m->buffer + m->position, kept);
     m->buffer_offset += m->position;
     m->position = 0;
@@ -83,8 +77,6 @@ static bool refill(struct machine *m, size_t needed) {
     if (m->buffer_offset > PICKLE_MAX_BYTES)
         return bad_input(m->problem, "the pickle is larger than the limit of %s",
                          units(PICKLE_MAX_BYTES).text);
-    if (m->shows_progress && m->buffer_offset / PROGRESS_BYTES != before / PROGRESS_BYTES)
-        (void)fprintf(stderr, "\rkintsu: read %s\x1b[K", units(m->buffer_offset).text);
     return m->size >= needed || bad_input(m->problem, "the pickle is truncated at byte %" PRIu64,
                                           m->buffer_offset + m->size);
 }
@@ -281,9 +273,7 @@ bool pickle_read(struct source *source, struct data *data, data_value *root,
     m->source = source;
     m->data = data;
     m->problem = problem;
-    m->shows_progress = isatty(STDERR_FILENO);
     bool read = run(m, root);
-    if (m->shows_progress && m->buffer_offset >= PROGRESS_BYTES) (void)fputs("\r\x1b[K", stderr);
     VECTOR_FREE(m->memo);
     free(m);
     return read;

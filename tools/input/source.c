@@ -1,6 +1,7 @@
 #include "source.h"
 
 #include "codec.h"
+#include "progress.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 
 struct source {
+    uint64_t given;
     FILE *file;
     const struct codec *codec;
     void *state;
@@ -67,6 +69,8 @@ bool source_read(struct source *source, uint8_t *buffer, size_t capacity, size_t
             return bad_input(problem, "the %s data is truncated", name);
     }
     *size = capacity - windows->out_size;
+    progress_read(source->given, source->given + *size);
+    source->given += *size;
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "text_trace.h"
 
+#include "history.h"
 #include "lines.h"
 
 #include <ctype.h>
@@ -80,13 +81,12 @@ static bool read_line(char *line, uint32_t number, struct trace *trace, struct p
     return trace_add_alloc(trace, number, values[0], values[1], values[2], problem);
 }
 
-bool text_trace_read(const char *path, struct trace *trace, struct problem *problem) {
-    struct lines lines = {.source = source_open(path, problem)};
-    if (!lines.source) return false;
+bool text_trace_read(struct source *source, struct trace *trace, struct problem *problem) {
+    if (!source) return false;
+    struct lines lines = {.source = source};
     char *line = lines_next(&lines, problem);
     while (line && read_line(line, lines.number, trace, problem))
         line = lines_next(&lines, problem);
-    source_close(lines.source);
 
     if (problem->status != STATUS_OK) {
         if (lines.total_bytes > 0) problem->line = lines.number;
@@ -97,3 +97,40 @@ bool text_trace_read(const char *path, struct trace *trace, struct problem *prob
            bad_input(problem,
                      lines.total_bytes ? "it has only blank lines and comments" : "it is empty");
 }
+
+/* ---- As a snapshot ---- */
+
+static bool recognise(const char *start, size_t size) {
+    struct ascii_start ascii = ascii_start(start, size);
+    char *rest = ascii.text;
+    for (char *line; (line = strsep(&rest, "\r\n"));) {
+        *strchrnul(line, '#') = '\0';
+        line += strspn(line, BLANKS);
+        if (!*line) continue;
+        const char *after = line + 1 + strspn(line + 1, BLANKS);
+        if (*line == 'g') return !*after;
+        return strchr("af", *line) && after > line + 1 && isdigit((unsigned char)*after);
+    }
+    return false;
+}
+
+/* Blocks have no addresses here, so their indices stand in. */
+static bool read_as_snapshot(struct builder *builder, const struct input *input) {
+    struct trace trace = {0};
+    bool read = text_trace_read(input->source, &trace, builder->problem);
+    for (uint32_t i = 0; read && i < trace.event_count; i++) {
+        const struct trace_event *event = &trace.events[i];
+        if (event->kind == TRACE_STEP) {
+            read = builder_mark_step(builder, 0, NEVER);
+            continue;
+        }
+        const struct trace_block *from = &trace.blocks[event->block];
+        struct new_block block = {event->block, from->size, from->size, from->stream, STACK_NONE};
+        read = (event->kind == TRACE_ALLOC ? builder_allocate : builder_free)(builder, 0, block);
+        if (!read) builder->problem->line = event->line;
+    }
+    trace_destroy(&trace);
+    return read;
+}
+
+const struct format format_text_trace = {recognise, read_as_snapshot};

@@ -2,10 +2,11 @@
 #ifndef KINTSU_TOOLS_TEXT_TRACE_H
 #define KINTSU_TOOLS_TEXT_TRACE_H
 
+#include "source.h"
 #include "trace.h"
 
-/* Fills an empty trace from a file, or from standard input for "-". On failure it stays empty. */
-bool text_trace_read(const char *path, struct trace *trace, struct problem *problem);
+/* Fills an empty trace. On failure it stays empty. A NULL source, with its problem, is one. */
+bool text_trace_read(struct source *source, struct trace *trace, struct problem *problem);
 
 /* Reads a field of a trace: decimal, or hexadecimal after 0x. `name` is for the message. */
 bool text_trace_number(const char *text, const char *name, uint64_t *value,

@@ -13,7 +13,9 @@
     X(is_expandable) X(blocks) X(size) X(requested_size) X(state) X(frames) X(history)             \
     X(real_size) X(filename) X(line) X(name) X(action) X(addr) X(active_allocated) X(inactive)     \
     X(alloc) X(free_requested) X(free_completed) X(oom) X(stream) X(segment_alloc)                 \
-    X(segment_free) X(segment_map) X(segment_unmap)
+    X(segment_free) X(segment_map) X(segment_unmap) X(time_us) X(device_free) X(stage) X(END)      \
+    X(external_annotations) X(allocator_settings) X(max_split_size) X(kintsu) X(version)           \
+    X(devices) X(total) X(cap) X(samples)
 // clang-format on
 
 #define DECLARE_WORD(word) data_value word;

@@ -1,39 +1,39 @@
-#include "torch_snapshot.h"
-
+/* PyTorch's memory snapshots, as a pickle or as JSON. */
 #include "bits.h"
+#include "history.h"
 #include "json_data.h"
+#include "model/model.h"
 #include "pickle.h"
-#include "torch_sites.h"
+#include "torch_fields.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+/* Of the key that `kintsu record` adds. */
+#define RECORD_VERSION 1
 
 struct reader {
     struct data data;
     struct torch_words words;
-    struct site_finder sites;
-    struct snapshot *snapshot;
+    struct builder *builder;
     struct problem *problem;
+    uint32_t *known;     /* For each dict its frame, and for each list its stack, plus one. */
+    struct id_map texts; /* By the string's value. */
     uint64_t records;
-    uint32_t unmap_run; /* The releases that came right before this event, and their bytes. */
-    uint64_t unmap_run_bytes;
-    struct id_map lives_by_address[SNAPSHOT_MAX_DEVICES]; /* The latest at each. */
 };
 
 #define FIELD(record, word) field_of(&reader->data, record, reader->words.word)
 
 /* A log may be JSON too, so it takes one of a snapshot's own keys. */
-bool torch_snapshot_recognise(const char *start, size_t size) {
+static bool recognise(const char *start, size_t size) {
     static const char *const keys[] = {"\"segments\"", "\"device_traces\"", "\"total_size\"",
                                        "\"allocator_settings\"", "\"external_annotations\""};
     if (pickle_recognise(start, size)) return true;
-    char ascii[256] = "";
-    size_t length = 0;
-    for (size_t i = 0; i < size && length + 1 < sizeof ascii; i++)
-        if ((unsigned char)start[i] > ' ' && (unsigned char)start[i] < 0x7f)
-            ascii[length++] = start[i];
+    struct ascii_start ascii = ascii_start(start, size);
+    const char *text = ascii.text + strspn(ascii.text, " \t\r\n");
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        if ((*ascii == '{' || *ascii == '[') && strstr(ascii, keys[i])) return true;
+        if ((*text == '{' || *text == '[') && strstr(text, keys[i])) return true;
     return false;
 }
 
@@ -51,94 +51,93 @@ static bool read_size(const struct reader *reader, data_value value, const char 
                      units(SNAPSHOT_MAX_SIZE).text);
 }
 
-/* Lists can be shared, so a small file could stand for very many records. */
+/* Lists can be shared, so a small file could stand for very many records. Past the limit there are
+ * none, and the problem is set. */
 static const data_value *records_of(struct reader *reader, data_value list, uint32_t *count) {
     const data_value *items = data_items(&reader->data, list, DATA_LIST, count);
     reader->records += *count;
-    if (reader->records <= SNAPSHOT_MAX_RECORDS) return items;
-    *count = 0;
-    (void)bad_input(reader->problem, "it has more than the limit of %d segments, blocks and events",
-                    SNAPSHOT_MAX_RECORDS);
-    return NULL;
+    if (!builder_within_limit(reader->builder, reader->records)) *count = 0;
+    return items;
 }
 
-static struct life *life_at(struct reader *reader, uint32_t device, uint64_t address) {
+/* ---- Stacks ---- */
+
+static bool read_text(struct reader *reader, data_value value, uint32_t *offset) {
+    return id_map_get(&reader->texts, value, offset) ||
+           (stacks_add_text(&reader->builder->snapshot->stacks, data_string(&reader->data, value),
+                            offset) &&
+            id_map_put(&reader->texts, value, *offset));
+}
+
+static bool learn_frame(struct reader *reader, data_value frame) {
+    struct stacks *stacks = &reader->builder->snapshot->stacks;
+    uint64_t line = number_or(reader, FIELD(frame, line), 0);
+    struct code_line at = {.line = line <= UINT32_MAX ? (uint32_t)line : 0};
     uint32_t index;
-    if (!id_map_get(&reader->lives_by_address[device], address, &index)) return NULL;
-    struct life *life = &reader->snapshot->devices[device].lives.items[index];
-    return life->died == NEVER ? life : NULL;
+    if (!read_text(reader, FIELD(frame, filename), &at.file) ||
+        !read_text(reader, FIELD(frame, name), &at.function) ||
+        !stacks_add_frame(stacks, at, FRAME_BY_NAMES, &index))
+        return false;
+    reader->known[data_index(frame)] = index + 1;
+    return true;
 }
 
-static bool add_life(struct reader *reader, uint32_t device, uint64_t address, struct life life) {
-    struct snapshot_device *own = &reader->snapshot->devices[device];
-    own->starts_late |= !life.born;
-    return (id_map_put(&reader->lives_by_address[device], address, own->lives.count) &&
-            VECTOR_PUSH(own->lives, life)) ||
-           no_host_memory(reader->problem);
+static bool read_stack(struct reader *reader, data_value record, uint32_t *stack) {
+    data_value list = FIELD(record, frames);
+    uint32_t count;
+    const data_value *items = data_items(&reader->data, list, DATA_LIST, &count);
+    *stack = STACK_NONE;
+    if (!count) return true;
+    uint32_t *known = &reader->known[data_index(list)];
+    if (!*known) {
+        uint32_t frames[STACKS_MAX_DEPTH];
+        uint32_t depth = 0;
+        for (uint32_t i = 0; i < count && i < STACKS_MAX_DEPTH; i++) {
+            if (data_kind(items[i]) != DATA_DICT) continue;
+            if (!reader->known[data_index(items[i])] && !learn_frame(reader, items[i]))
+                return no_host_memory(reader->problem);
+            frames[depth++] = reader->known[data_index(items[i])] - 1;
+        }
+        if (!stacks_add(&reader->builder->snapshot->stacks, frames, depth, known))
+            return no_host_memory(reader->problem);
+        ++*known;
+    }
+    *stack = *known - 1;
+    return true;
 }
 
 /* ---- The history ---- */
 
-/* kintsu shows stitching as unmaps that are followed at once by maps of the same bytes in all.
- * Nothing goes back to the driver then. */
-static bool read_segment_event(struct reader *reader, struct snapshot_device *own, data_value event,
-                               data_value action) {
-    bool unmap = action == reader->words.segment_unmap;
-    bool map = action == reader->words.segment_map;
-    struct release release = {0};
-    if (!unmap && !map) reader->unmap_run_bytes = reader->unmap_run = 0;
-    if (action == reader->words.segment_alloc) own->releases_before_fetch = own->releases.count;
-    if (!unmap && !map && action != reader->words.segment_free) return true;
-    if (!read_size(reader, FIELD(event, size), "an event's size", &release.bytes)) return false;
-    if (map && release.bytes <= reader->unmap_run_bytes) {
-        reader->unmap_run_bytes -= release.bytes;
-        if (!reader->unmap_run_bytes) own->releases.count -= reader->unmap_run;
-        if (!reader->unmap_run_bytes) reader->unmap_run = 0;
-    } else if (map) {
-        reader->unmap_run_bytes = reader->unmap_run = 0;
-    }
-    if (map) {
-        own->releases_before_fetch = own->releases.count;
-        return true;
-    }
-    reader->unmap_run += unmap;
-    reader->unmap_run_bytes += unmap ? release.bytes : 0;
-    return (site_of_frames(&reader->sites, FIELD(event, frames), &release.site) &&
-            VECTOR_PUSH(own->releases, release)) ||
-           no_host_memory(reader->problem);
-}
-
-static bool read_event(struct reader *reader, uint32_t device, data_value event, uint32_t moment,
+static bool read_event(struct reader *reader, uint32_t device, data_value event, uint32_t number,
                        data_value freeing) {
-    struct snapshot_device *own = &reader->snapshot->devices[device];
+    struct builder *builder = reader->builder;
+    const struct torch_words *words = &reader->words;
     data_value action = FIELD(event, action);
     if (data_kind(action) != DATA_STRING)
-        return bad_input(reader->problem, "event %" PRIu32 " has no action", moment);
-    if (action == reader->words.oom) {
-        own->failed_at = moment;
-        own->failed_bytes = number_or(reader, FIELD(event, size), 0);
+        return bad_input(reader->problem, "event %" PRIu32 " has no action", number);
+    builder->time_us = number_or(reader, FIELD(event, time_us), 0);
+    struct new_block block = {.stream = number_or(reader, FIELD(event, stream), 0)};
+    if (action == words->oom) {
+        block.size = number_or(reader, FIELD(event, size), 0);
+        return read_stack(reader, event, &block.stack) &&
+               builder_fail(builder, device, block,
+                            number_or(reader, FIELD(event, device_free), UINT64_MAX));
     }
-    if (!read_segment_event(reader, own, event, action)) return false;
-    if (action != reader->words.alloc && action != freeing) return true;
-    uint64_t address;
-    struct life life = {.born = moment, .died = NEVER};
-    if (!data_number(&reader->data, FIELD(event, addr), &address))
-        return bad_input(reader->problem, "event %" PRIu32 " has no address", moment);
-    if (!read_size(reader, FIELD(event, size), "an event's size", &life.size)) return false;
-    /* An allocation ends the life before it too, in case the frees were left out. */
-    struct life *earlier = life_at(reader, device, address);
-    if (earlier) earlier->died = moment;
-    if (action == freeing && earlier) return true;
-    bool found;
-    if (action == freeing) {
-        life = (struct life){.size = life.size, .died = moment};
-        found = site_of_label(&reader->sites, SITE_BEFORE_HISTORY, &life.site);
-    } else {
-        own->has_history = true;
-        found = site_of_frames(&reader->sites, FIELD(event, frames), &life.site);
-        life.beat = beat_of_frames(&reader->sites, FIELD(event, frames));
-    }
-    return (found || no_host_memory(reader->problem)) && add_life(reader, device, address, life);
+    bool frees = action == freeing || action == words->free_requested;
+    bool paged = action == words->segment_map || action == words->segment_unmap;
+    bool fetches = action == words->segment_alloc || action == words->segment_map;
+    if (!frees && !paged && !fetches && action != words->alloc && action != words->segment_free)
+        return builder_skip(builder, device);
+    if (!data_number(&reader->data, FIELD(event, addr), &block.address))
+        return bad_input(reader->problem, "event %" PRIu32 " has no address", number);
+    if (!read_size(reader, FIELD(event, size), "an event's size", &block.size)) return false;
+    if (frees)
+        return (action == freeing ? builder_free : builder_request_free)(builder, device, block);
+    if (!read_stack(reader, event, &block.stack)) return false;
+    if (action == words->alloc) return builder_allocate(builder, device, block);
+    struct new_segment segment = {block.address, block.size, block.stream,
+                                  block.stack,   false,      paged};
+    return (fetches ? builder_fetch : builder_release)(builder, device, segment);
 }
 
 static bool read_history(struct reader *reader, uint32_t device, data_value list) {
@@ -149,110 +148,132 @@ static bool read_history(struct reader *reader, uint32_t device, data_value list
     for (uint32_t i = 0; i < count && freeing != reader->words.free_completed; i++)
         if (FIELD(events[i], action) == reader->words.free_completed)
             freeing = reader->words.free_completed;
-    reader->snapshot->devices[device].event_count = count;
-    reader->unmap_run_bytes = reader->unmap_run = 0;
     for (uint32_t i = 0; i < count; i++)
         if (!read_event(reader, device, events[i], i + 1, freeing)) return false;
-    return reader->problem->status == STATUS_OK;
+    builder_list_nothing(reader->builder, device);
+    return true;
+}
+
+static bool read_annotations(struct reader *reader, data_value list) {
+    static const char step[] = "Optimizer.step#";
+    uint32_t count;
+    const data_value *items = records_of(reader, list, &count);
+    for (uint32_t i = 0; i < count; i++) {
+        const char *name = data_string(&reader->data, FIELD(items[i], name));
+        uint64_t device = number_or(reader, FIELD(items[i], device), 0);
+        if (!name || strncmp(name, step, sizeof step - 1) != 0 ||
+            FIELD(items[i], stage) != reader->words.END || device >= SNAPSHOT_MAX_DEVICES)
+            continue;
+        struct snapshot_device *own = &reader->builder->snapshot->devices[device];
+        uint32_t after = moment_at_time(own, number_or(reader, FIELD(items[i], time_us), 0));
+        own->marks_are_hints = true;
+        if (after && !builder_mark_step(reader->builder, device, after)) return false;
+    }
+    return true;
 }
 
 /* ---- The segments ---- */
 
-struct segment {
-    uint32_t device;
-    uint64_t address; /* Of the next block. */
-    uint64_t free_bytes, hole;
-    uint64_t largest_in_use, largest_at;
-};
-
-static bool read_block(struct reader *reader, struct segment *segment, data_value block) {
-    struct device_sheet *sheet = &reader->snapshot->devices[segment->device].sheet;
-    uint64_t size;
-    if (!read_size(reader, FIELD(block, size), "a block's size", &size)) return false;
-    uint64_t address = segment->address;
-    segment->address += size;
-    data_value state = FIELD(block, state);
+/* Moves the block on to the next address. */
+static bool read_block(struct reader *reader, uint64_t device, data_value record,
+                       struct new_block *block, struct segment_holes *holes) {
+    block->address += block->held;
+    if (!read_size(reader, FIELD(record, size), "a block's size", &block->held)) return false;
+    data_value state = FIELD(record, state);
     if (data_kind(state) != DATA_STRING) return bad_input(reader->problem, "a block has no state");
     if (state == reader->words.inactive) {
-        segment->free_bytes += size;
-        segment->hole = max_u64(segment->hole, size);
+        holes->bytes += block->held;
+        holes->largest = max_u64(holes->largest, block->held);
+        holes->count++;
         return true;
-    }
-    if (size >= segment->largest_in_use) {
-        segment->largest_in_use = size;
-        segment->largest_at = address;
     }
     /* Before 2.1, the frames and perhaps the size are in the block's own history. */
     uint32_t count;
-    const data_value *history = data_items(&reader->data, FIELD(block, history), DATA_LIST, &count);
-    data_value record = count ? history[0] : block;
-    uint64_t requested = number_or(reader, FIELD(block, requested_size),
-                                   number_or(reader, FIELD(record, real_size), size));
-    struct life life = {.size = min_u64(requested, size), .died = NEVER};
-    if (state == reader->words.active_allocated) {
-        sheet->requested += life.size;
-        sheet->rounding += size - life.size;
-    } else {
-        sheet->pending += size;
-    }
-    if (life_at(reader, segment->device, address)) return true;
-    bool found = site_of_frames(&reader->sites, FIELD(record, frames), &life.site);
-    /* With a history, a block that has no frames and no event is simply older. */
-    if (found && reader->snapshot->devices[segment->device].has_history &&
-        reader->snapshot->sites.items[life.site].label == SITE_NO_FRAMES)
-        found = site_of_label(&reader->sites, SITE_BEFORE_HISTORY, &life.site);
-    return (found || no_host_memory(reader->problem)) &&
-           add_life(reader, segment->device, address, life);
-}
-
-static uint64_t *line_for_free_bytes(struct reader *reader, data_value record,
-                                     struct device_sheet *sheet, bool wholly_free) {
-    uint32_t count;
-    const data_value *pool =
-        data_items(&reader->data, FIELD(record, segment_pool_id), DATA_LIST, &count);
-    if (count == 2 && (number_or(reader, pool[0], 0) || number_or(reader, pool[1], 0)))
-        return &sheet->pooled;
-    if (wholly_free) return &sheet->cached;
-    return number_or(reader, FIELD(record, is_expandable), 0) ? &sheet->expandable : &sheet->split;
+    const data_value *history =
+        data_items(&reader->data, FIELD(record, history), DATA_LIST, &count);
+    data_value origin = count ? history[0] : record;
+    uint64_t requested = number_or(reader, FIELD(record, requested_size),
+                                   number_or(reader, FIELD(origin, real_size), block->held));
+    block->size = min_u64(requested, block->held);
+    return read_stack(reader, origin, &block->stack) &&
+           builder_list_block(reader->builder, device, *block,
+                              state != reader->words.active_allocated);
 }
 
 static bool read_segment(struct reader *reader, data_value record) {
-    uint64_t total;
     uint64_t device = number_or(reader, FIELD(record, device), 0);
-    if (!read_size(reader, FIELD(record, total_size), "a segment's total_size", &total))
-        return false;
-    if (device >= SNAPSHOT_MAX_DEVICES)
-        return bad_input(reader->problem,
-                         "a segment is on device %" PRIu64 ", past the limit of %d", device,
-                         SNAPSHOT_MAX_DEVICES);
-    uint64_t start = number_or(reader, FIELD(record, address), 0);
-    struct segment segment = {.device = (uint32_t)device, .address = start};
     uint32_t count;
+    const data_value *pool =
+        data_items(&reader->data, FIELD(record, segment_pool_id), DATA_LIST, &count);
+    struct new_segment segment = {
+        .address = number_or(reader, FIELD(record, address), 0),
+        .stream = number_or(reader, FIELD(record, stream), 0),
+        .pooled = count == 2 && (number_or(reader, pool[0], 0) || number_or(reader, pool[1], 0)),
+        .expandable = number_or(reader, FIELD(record, is_expandable), 0) != 0};
+    if (!read_size(reader, FIELD(record, total_size), "a segment's total_size", &segment.size))
+        return false;
+    struct new_block block = {.address = segment.address, .stream = segment.stream};
+    struct segment_holes holes = {0};
     const data_value *blocks = records_of(reader, FIELD(record, blocks), &count);
     for (uint32_t i = 0; i < count; i++)
-        if (!read_block(reader, &segment, blocks[i])) return false;
-    if (segment.address - start != total)
-        return bad_input(reader->problem,
-                         "the blocks of the segment at %#" PRIx64 " add up to %" PRIu64
-                         " bytes, not to its %" PRIu64,
-                         start, segment.address - start, total);
-    struct device_sheet *sheet = &reader->snapshot->devices[device].sheet;
-    uint64_t *line = line_for_free_bytes(reader, record, sheet, segment.free_bytes == total);
-    *line += segment.free_bytes;
-    if (line != &sheet->pooled) sheet->largest_hole = max_u64(sheet->largest_hole, segment.hole);
-    sheet->reserved += total;
-    sheet->segments++;
-    sheet->blocks += count;
-    if (!segment.free_bytes) return true;
-    const struct life *pinner =
-        segment.largest_in_use ? life_at(reader, segment.device, segment.largest_at) : NULL;
-    struct spare_segment spare = {.free_bytes = segment.free_bytes,
-                                  .stream = number_or(reader, FIELD(record, stream), 0),
-                                  .pinner = pinner ? pinner->site : NEVER,
-                                  .pooled = line == &sheet->pooled};
-    return (site_of_frames(&reader->sites, FIELD(record, frames), &spare.site) &&
-            VECTOR_PUSH(reader->snapshot->devices[device].spares, spare)) ||
-           no_host_memory(reader->problem);
+        if (!read_block(reader, device, blocks[i], &block, &holes)) return false;
+    if (segment.expandable) reader->builder->snapshot->allocator = ALLOCATOR_PYTORCH_EXPANDABLE;
+    if (!read_stack(reader, record, &segment.stack) ||
+        !builder_list_segment(reader->builder, device, segment, holes))
+        return false;
+    uint64_t sum = block.address + block.held - segment.address;
+    return sum == segment.size || bad_input(reader->problem,
+                                            "the blocks of the segment at %#" PRIx64
+                                            " add up to %" PRIu64 " bytes, not to its %" PRIu64,
+                                            segment.address, sum, segment.size);
+}
+
+/* ---- What `kintsu record` adds ---- */
+
+static bool read_watched_device(struct reader *reader, data_value record) {
+    uint64_t device = number_or(reader, FIELD(record, device), 0);
+    if (device >= SNAPSHOT_MAX_DEVICES) return true;
+    struct snapshot_device *own = &reader->builder->snapshot->devices[device];
+    uint64_t capacity = number_or(reader, FIELD(record, total), 0);
+    uint32_t count;
+    const data_value *samples = records_of(reader, FIELD(record, samples), &count);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t length;
+        const data_value *row = data_items(&reader->data, samples[i], DATA_LIST, &length);
+        if (length < 4) return bad_input(reader->problem, "a sample has under four numbers");
+        struct gauge gauge = {number_or(reader, row[0], 0), number_or(reader, row[1], 0),
+                              number_or(reader, row[2], 0), number_or(reader, row[3], 0)};
+        if (!builder_gauge(reader->builder, device, gauge)) return false;
+    }
+    if (own->gauges.count) {
+        const struct gauge *last = &own->gauges.items[own->gauges.count - 1];
+        capacity = excess(capacity, excess(last->device_used, last->reserved));
+    }
+    own->capacity = min_u64(capacity, number_or(reader, FIELD(record, cap), capacity));
+    return true;
+}
+
+static bool read_watched(struct reader *reader, data_value record) {
+    uint64_t version = number_or(reader, FIELD(record, version), 0);
+    if (version > RECORD_VERSION)
+        return builder_note(reader->builder,
+                            "A newer kintsu recorded it, so its cap and samples were left out.");
+    uint32_t count;
+    const data_value *devices = records_of(reader, FIELD(record, devices), &count);
+    for (uint32_t i = 0; i < count; i++)
+        if (!read_watched_device(reader, devices[i])) return false;
+    return true;
+}
+
+/* ---- The whole ---- */
+
+static void read_settings(struct reader *reader, data_value settings) {
+    struct snapshot *snapshot = reader->builder->snapshot;
+    uint64_t split = number_or(reader, FIELD(settings, max_split_size), 0);
+    if (split >= MODEL_LEAST_MAX_SPLIT_SIZE && split <= SNAPSHOT_MAX_SIZE)
+        snapshot->max_split_size = round_down(split, MIB);
+    snapshot->knows_allocator = true;
+    snapshot->allocator = ALLOCATOR_PYTORCH;
 }
 
 /* torch.cuda.memory_snapshot() gives the segments alone. */
@@ -260,6 +281,7 @@ static bool read_root(struct reader *reader, data_value root) {
     data_value list = data_kind(root) == DATA_LIST ? root : FIELD(root, segments);
     if (data_kind(list) != DATA_LIST)
         return bad_input(reader->problem, "it is no memory snapshot: it has no list of segments");
+    read_settings(reader, FIELD(root, allocator_settings));
     uint32_t count;
     const data_value *items = records_of(reader, FIELD(root, device_traces), &count);
     if (count > SNAPSHOT_MAX_DEVICES)
@@ -270,7 +292,8 @@ static bool read_root(struct reader *reader, data_value root) {
     items = records_of(reader, list, &count);
     for (uint32_t i = 0; i < count; i++)
         if (!read_segment(reader, items[i])) return false;
-    return reader->problem->status == STATUS_OK;
+    return read_annotations(reader, FIELD(root, external_annotations)) &&
+           read_watched(reader, FIELD(root, kintsu)) && reader->problem->status == STATUS_OK;
 }
 
 static bool learn_words(struct reader *reader) {
@@ -279,22 +302,20 @@ static bool learn_words(struct reader *reader) {
     return true TORCH_WORDS(LEARN_WORD);
 }
 
-bool torch_snapshot_read(struct source *source, const char *start, size_t size,
-                         struct snapshot *snapshot, struct problem *problem) {
-    struct reader reader = {.snapshot = snapshot, .problem = problem};
-    reader.sites = (struct site_finder){&reader.data, &reader.words, snapshot, NULL, {0}};
+static bool read_snapshot(struct builder *builder, const struct input *input) {
+    struct reader reader = {.builder = builder, .problem = builder->problem};
     data_value root = DATA_OTHER;
-    bool read = learn_words(&reader) &&
-                (pickle_recognise(start, size) ? pickle_read : json_data_read)(source, &reader.data,
-                                                                               &root, problem) &&
-                (site_finder_init(&reader.sites) || no_host_memory(problem)) &&
-                read_root(&reader, root);
-    snapshot->text = reader.data.text.items;
-    snapshot->text_capacity = reader.data.text.capacity;
-    memset(&reader.data.text, 0, sizeof reader.data.text);
-    site_finder_destroy(&reader.sites);
+    bool is_pickle = pickle_recognise(input->start, input->start_size);
+    bool read = learn_words(&reader) && (is_pickle ? pickle_read : json_data_read)(
+                                            input->source, &reader.data, &root, reader.problem);
+    if (read) {
+        reader.known = calloc(reader.data.containers.count + (size_t)1, sizeof *reader.known);
+        read = (reader.known || no_host_memory(reader.problem)) && read_root(&reader, root);
+    }
+    free(reader.known);
+    id_map_destroy(&reader.texts);
     data_destroy(&reader.data);
-    for (int i = 0; i < SNAPSHOT_MAX_DEVICES; i++)
-        id_map_destroy(&reader.lives_by_address[i]);
     return read;
 }
+
+const struct format format_torch = {recognise, read_snapshot};

@@ -12,12 +12,14 @@ const char replay_help[] =
     "Usage: kintsu replay [FLAG]... TRACE...\n"
     "\n"
     "Runs allocation traces through the allocator, and prints how much memory each one took.\n"
-    "A trace has lines `a ID SIZE STREAM`, `f ID` and `g` (a step begins). It may be compressed\n"
-    "with xz, gzip or zstd. - is standard input.\n"
+    "A trace has lines `a ID SIZE STREAM`, `f ID` and `g` (a step begins), or is a snapshot with\n"
+    "a history, a recording or an RMM log. It may be compressed with xz, gzip or zstd. - is\n"
+    "standard input.\n"
     "\n"
     "  --allocator NAME           kintsu (default), or a model of PyTorch's allocator:\n"
     "                             pytorch or pytorch-expandable\n"
     "  --max-split-size SIZE      a model's max_split_size_mb, with a unit: 128MiB\n"
+    "  --device N                 whose history to take (default: the longest)\n"
     "  --driver sim|cuda          the simulated driver (default), or the first visible GPU\n"
     "  --verify                   on the GPU, fill every block and check it before its free\n"
     "                             (the simulated driver always checks the use of blocks)\n"
@@ -39,6 +41,7 @@ enum flag {
     FLAG_DRIVER = 256,
     FLAG_ALLOCATOR,
     FLAG_MAX_SPLIT_SIZE,
+    FLAG_DEVICE,
     FLAG_VERIFY,
     FLAG_LIMIT,
     FLAG_SMALLEST_LIMIT,
@@ -54,6 +57,7 @@ static const struct option flags[] = {
     {"help", no_argument, NULL, FLAG_HELP},
     {"allocator", required_argument, NULL, FLAG_ALLOCATOR},
     {"max-split-size", required_argument, NULL, FLAG_MAX_SPLIT_SIZE},
+    {"device", required_argument, NULL, FLAG_DEVICE},
     {"driver", required_argument, NULL, FLAG_DRIVER},
     {"verify", no_argument, NULL, FLAG_VERIFY},
     {"limit", required_argument, NULL, FLAG_LIMIT},
@@ -98,6 +102,14 @@ static bool parse_max_split_size(const char *text, uint64_t *bytes, struct probl
                      text);
 }
 
+static bool parse_device(const char *text, int *device, struct problem *problem) {
+    uint64_t number;
+    if (!text_trace_number(text, "device", &number, problem)) return false;
+    *device = (int)(number % SNAPSHOT_MAX_DEVICES);
+    return number < SNAPSHOT_MAX_DEVICES ||
+           bad_input(problem, "--device takes a number under %d", SNAPSHOT_MAX_DEVICES);
+}
+
 static bool parse_fault(char *text, struct planted_fault *fault, struct problem *problem) {
     char *colon = strchr(text, ':');
     if (!colon) return bad_input(problem, "--corrupt takes ID:OFFSET, not \"%s\"", text);
@@ -122,6 +134,8 @@ static bool take_flag(int flag, char **argv, const char **options,
         return parse_allocator(optarg, config, problem);
     case FLAG_MAX_SPLIT_SIZE:
         return parse_max_split_size(optarg, &config->max_split_size, problem);
+    case FLAG_DEVICE:
+        return parse_device(optarg, &arguments->device, problem);
     case FLAG_DRIVER:
         return parse_driver(optarg, config, problem);
     case FLAG_LIMIT:
@@ -176,7 +190,8 @@ static bool check_together(const struct replay_arguments *arguments, struct prob
 
 bool replay_parse_arguments(int argc, char **argv, const char **options,
                             struct replay_arguments *arguments, struct problem *problem) {
-    *arguments = (struct replay_arguments){.config = {.target = &target_sim, .options = options}};
+    *arguments = (struct replay_arguments){.config = {.target = &target_sim, .options = options},
+                                           .device = -1};
     /* The leading colon keeps getopt from printing an argument as it came. */
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;)
         if (!take_flag(flag, argv, options, arguments, problem)) return false;

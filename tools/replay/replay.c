@@ -2,12 +2,15 @@
 
 #include "internal.h"
 #include "meter.h"
+#include "model_replay.h"
 #include "stopwatch.h"
 #include "target.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#define EVENTS_PER_CLOCK 16
 
 const char *const replay_allocator_names[ALLOCATOR_COUNT] = {
     [ALLOCATOR_KINTSU] = "kintsu",
@@ -113,12 +116,18 @@ static bool play_event(struct run *run, const struct trace_event *event) {
     return ok;
 }
 
+static bool is_in_time(struct run *run, uint32_t event) {
+    double deadline = run->config->deadline;
+    return deadline <= 0 || event % EVENTS_PER_CLOCK || now_seconds() < deadline ||
+           trouble(run->problem, "the replay takes too long");
+}
+
 static bool play(struct run *run) {
     const struct trace *trace = run->trace;
     double start = now_seconds();
     run->result->finished = true;
     for (uint32_t i = 0; i < trace->event_count && run->result->finished; i++) {
-        if (play_event(run, &trace->events[i])) continue;
+        if (is_in_time(run, i) && play_event(run, &trace->events[i])) continue;
         if (!run->problem->line) run->problem->line = trace->events[i].line;
         return false;
     }
@@ -145,6 +154,8 @@ static bool audit(struct run *run) {
 
 bool replay_run(const struct trace *trace, const struct replay_config *config,
                 struct replay_result *result, struct problem *problem) {
+    if (config->allocator != ALLOCATOR_KINTSU)
+        return model_replay_run(trace, config, result, problem);
     *result = (struct replay_result){.step_calls =
                                          calloc(trace->step_count + 1, sizeof *result->step_calls)};
     struct run run = {.trace = trace,

@@ -3,6 +3,7 @@
 #define KINTSU_TOOLS_REPLAY_H
 
 #include "driver.h"
+#include "snapshot.h"
 #include "trace.h"
 
 /* A byte to change behind the verifier's back, to show that it would notice. */
@@ -11,21 +12,15 @@ struct planted_fault {
     uint64_t id, offset;
 };
 
-enum replay_allocator {
-    ALLOCATOR_KINTSU,
-    ALLOCATOR_PYTORCH, /* This and the next are models: see model_replay.h. */
-    ALLOCATOR_PYTORCH_EXPANDABLE,
-    ALLOCATOR_COUNT
-};
-
 extern const char *const replay_allocator_names[ALLOCATOR_COUNT];
 
 struct replay_config {
-    enum replay_allocator allocator;
-    uint64_t max_split_size; /* For a model. Zero for none. */
+    enum allocator allocator; /* PyTorch's are models: see model_replay.h. */
+    uint64_t max_split_size;  /* For a model. Zero for none. */
     const struct target_kind *target;
     uint64_t limit;    /* Zero leaves the limit to the options. */
     uint64_t capacity; /* Of the simulated device. Zero makes it ample for the trace. */
+    double deadline;   /* For kintsu, by now_seconds. Zero for none. */
     bool plain_streams;
     bool verify;
     struct planted_fault fault;

@@ -1,29 +1,42 @@
 #include "findings.h"
 
 #include "bits.h"
-#include "id_map.h"
-#include "units.h"
 
 #include <stdlib.h>
 
-/* Below these, unused memory is the cache that any healthy job has. */
-#define NOTABLE_BYTES (64 * MIB)
 enum {
-    SPLIT_PERCENT = 10,
-    UNUSED_PERCENT = 25,
     CHURN_RELEASES = 10
 };
 
 const char *const finding_names[FINDING_KINDS] = {[FINDING_FRAGMENTATION] = "fragmentation",
                                                   [FINDING_LEAK] = "leak",
+                                                  [FINDING_OUTSIDE] = "outside-growth",
                                                   [FINDING_STRANDED] = "stranded",
                                                   [FINDING_CARRY_OVER] = "carry-over",
                                                   [FINDING_CHURN] = "churn",
                                                   [FINDING_PEAK] = "peak"};
 
-static bool find_peak(struct analysis *analysis) {
+uint64_t most_live_between(const struct analysis *analysis, uint32_t first, uint32_t end) {
+    uint64_t most = 0;
+    for (uint32_t moment = first; moment < end && moment <= analysis->device->events.count;
+         moment++)
+        most = max_u64(most, analysis->live_bytes[moment]);
+    return most;
+}
+
+/* Libraries try for workspaces that they can do without, and programs catch the error. A failure is
+ * beside the point if more was live later, or if four steps followed it. */
+static bool failure_matters(const struct analysis *analysis) {
+    uint32_t moment = analysis->device->failure.moment;
+    if (!moment) return false;
+    uint64_t asked = analysis->live_bytes[moment] + analysis->device->failure.bytes;
+    return most_live_between(analysis, moment, NEVER) <= asked &&
+           analysis->steps.count - step_at(analysis, moment) < 4;
+}
+
+static bool count_live_bytes(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
-    uint64_t *live = calloc(device->event_count + (size_t)1, sizeof *live);
+    uint64_t *live = calloc(device->events.count + (size_t)1, sizeof *live);
     if (!live) return false;
     analysis->live_bytes = live;
     for (uint32_t i = 0; i < device->lives.count; i++) {
@@ -31,85 +44,68 @@ static bool find_peak(struct analysis *analysis) {
         live[life->born] += life->size;
         if (life->died != NEVER) live[life->died] -= life->size;
     }
-    uint32_t fullest = 0;
-    for (uint32_t moment = 1; moment <= device->event_count; moment++) {
+    for (uint32_t moment = 1; moment <= device->events.count; moment++) {
         live[moment] += live[moment - 1];
-        if (live[moment] > live[fullest]) fullest = moment;
+        if (live[moment] > live[analysis->moment]) analysis->moment = moment;
     }
-    analysis->most_live = live[fullest];
-    analysis->when = device->failed_at ? AT_FAILURE : device->has_history ? AT_PEAK : AT_SNAPSHOT;
-    analysis->moment = device->failed_at     ? device->failed_at
-                       : device->has_history ? fullest
-                                             : device->event_count;
+    analysis->most_live = live[analysis->moment];
+    return true;
+}
+
+static void find_peak(struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    analysis->when = failure_matters(analysis) ? AT_FAILURE
+                     : device->has_history     ? AT_PEAK
+                                               : AT_SNAPSHOT;
+    if (analysis->when == AT_FAILURE) analysis->moment = device->failure.moment;
+    if (analysis->when == AT_SNAPSHOT) analysis->moment = device->events.count;
     for (uint32_t i = 0; i < device->lives.count; i++) {
         const struct life *life = &device->lives.items[i];
         if (is_alive_at(life, analysis->moment))
             finding_add(&analysis->findings[FINDING_PEAK], life->site, life->size);
     }
-    return true;
 }
 
-/* Holes between steps are harmless if the next step fills them. So they count only if they would
- * have served a request that failed, or if much was unused even at the peak. */
-static void find_fragmentation(struct analysis *analysis) {
-    const struct snapshot_device *device = analysis->device;
-    const struct device_sheet *sheet = &device->sheet;
-    uint64_t holes = sheet->split + (device->failed_at ? sheet->expandable : 0);
-    uint64_t unused = excess(sheet->reserved, analysis->findings[FINDING_PEAK].bytes);
-    bool harmful = device->failed_at ? holes >= device->failed_bytes
-                                     : device->has_history &&
-                                           unused >= percent_of(sheet->reserved, UNUSED_PERCENT);
-    if (!harmful || holes < max_u64(NOTABLE_BYTES, percent_of(sheet->reserved, SPLIT_PERCENT)))
-        return;
-    for (uint32_t i = 0; i < device->spares.count; i++) {
-        const struct spare_segment *spare = &device->spares.items[i];
-        if (!spare->pooled && spare->pinner != NEVER)
-            finding_add(&analysis->findings[FINDING_FRAGMENTATION], spare->pinner,
-                        spare->free_bytes);
+/* kintsu shows stitching as unmaps that are followed at once by maps of the same bytes in all.
+ * Nothing goes back to the driver then. Gives the end of the run of releases at `first`. */
+static uint32_t end_of_releases(const struct snapshot_device *device, uint32_t first,
+                                bool *stitching) {
+    uint64_t bytes = 0;
+    uint32_t end = first;
+    const struct event *events = device->events.items;
+    for (; end < device->events.count && events[end].kind == EVENT_RELEASED; end++)
+        bytes += device->changes.items[events[end].index].size;
+    for (uint32_t i = end; bytes && i < device->events.count && events[i].kind == EVENT_FETCHED;
+         i++) {
+        const struct segment *segment = &device->changes.items[events[i].index];
+        if (!segment->expandable || segment->size > bytes) break;
+        bytes -= segment->size;
     }
-}
-
-/* One stream's cache is ordinary. Those of the other streams, and the pools, are stranded. */
-static bool find_stranded(struct analysis *analysis) {
-    const struct snapshot_device *device = analysis->device;
-    uint64_t *idle = calloc(device->spares.count + (size_t)1, sizeof *idle);
-    struct id_map indices = {0};
-    bool counted = idle != NULL;
-    uint64_t total = 0;
-    uint64_t most = 0;
-    uint64_t richest = 0;
-    for (uint32_t i = 0; counted && i < device->spares.count; i++) {
-        const struct spare_segment *spare = &device->spares.items[i];
-        uint32_t index = i;
-        total += spare->free_bytes;
-        if (spare->pooled) continue;
-        if (!id_map_get(&indices, spare->stream, &index))
-            counted = id_map_put(&indices, spare->stream, i);
-        idle[index] += spare->free_bytes;
-        if (idle[index] > most) richest = spare->stream;
-        most = max_u64(most, idle[index]);
-    }
-    analysis->idle_streams = (uint32_t)indices.count;
-    id_map_destroy(&indices);
-    free(idle);
-    if (total - most < max_u64(NOTABLE_BYTES, percent_of(device->sheet.reserved, UNUSED_PERCENT)))
-        return counted;
-    for (uint32_t i = 0; i < device->spares.count; i++) {
-        const struct spare_segment *spare = &device->spares.items[i];
-        if (spare->pooled || spare->stream != richest)
-            finding_add(&analysis->findings[FINDING_STRANDED], spare->site, spare->free_bytes);
-    }
-    return counted;
+    *stitching = !bytes;
+    return end;
 }
 
 /* One empty_cache() hands back many segments too, so it takes more than was ever held at once. */
 static void find_churn(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
+    const struct event *events = device->events.items;
     struct finding *churn = &analysis->findings[FINDING_CHURN];
-    for (uint32_t i = 0; i < device->releases.count; i++)
-        finding_add(churn, device->releases.items[i].site, device->releases.items[i].bytes);
-    uint64_t held = max_u64(device->sheet.reserved, analysis->findings[FINDING_PEAK].bytes);
-    if (device->releases_before_fetch < CHURN_RELEASES || churn->bytes <= held) churn->bytes = 0;
+    uint32_t before_fetch = 0;
+    for (uint32_t i = 0; i < device->events.count; i++) {
+        if (events[i].kind == EVENT_FETCHED) before_fetch = churn->count;
+        if (events[i].kind != EVENT_RELEASED) continue;
+        bool stitching;
+        uint32_t end = end_of_releases(device, i, &stitching);
+        for (; !stitching && i < end; i++) {
+            const struct segment *segment = &device->changes.items[events[i].index];
+            finding_add(churn, analysis->snapshot->stacks.list.items[segment->stack].site,
+                        segment->size);
+        }
+        i = end - 1;
+    }
+    if (before_fetch < CHURN_RELEASES ||
+        churn->bytes <= max_u64(analysis->most_reserved, analysis->most_live))
+        churn->bytes = 0;
 }
 
 static int largest_first(const void *left, const void *right) {
@@ -119,9 +115,9 @@ static int largest_first(const void *left, const void *right) {
     return (a->site > b->site) - (a->site < b->site);
 }
 
-static void rank_holders(const struct snapshot *snapshot, struct finding *finding) {
-    for (uint32_t i = 0; i < snapshot->sites.count; i++) {
-        finding->holders[i].site = &snapshot->sites.items[i];
+static void rank_holders(const struct stacks *stacks, struct finding *finding) {
+    for (uint32_t i = 0; i < stacks->sites.count; i++) {
+        finding->holders[i].site = &stacks->sites.items[i];
         if (finding->holders[i].count)
             finding->holders[finding->holder_count++] = finding->holders[i];
     }
@@ -129,19 +125,22 @@ static void rank_holders(const struct snapshot *snapshot, struct finding *findin
 }
 
 bool analysis_run(struct analysis *analysis) {
+    const struct stacks *stacks = &analysis->snapshot->stacks;
     for (int kind = 0; kind < FINDING_KINDS; kind++) {
         struct finding *finding = &analysis->findings[kind];
-        finding->holders =
-            calloc(analysis->snapshot->sites.count + (size_t)1, sizeof *finding->holders);
+        finding->holders = calloc(stacks->sites.count, sizeof *finding->holders);
         if (!finding->holders) return false;
     }
-    if (!find_peak(analysis) || !find_steps(analysis) || !find_leak(analysis) ||
-        !find_carry_over(analysis) || !find_stranded(analysis))
+    if (!count_live_bytes(analysis) || !find_steps(analysis)) return false;
+    find_peak(analysis);
+    find_outlook(analysis);
+    if (!survey_layout(analysis) || !find_leak(analysis) || !find_forecast(analysis) ||
+        !find_carry_over(analysis) || !find_second_set(analysis))
         return false;
-    find_fragmentation(analysis);
+    find_outside_growth(analysis);
     find_churn(analysis);
     for (int kind = 0; kind < FINDING_KINDS; kind++)
-        rank_holders(analysis->snapshot, &analysis->findings[kind]);
+        rank_holders(stacks, &analysis->findings[kind]);
     return true;
 }
 

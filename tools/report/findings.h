@@ -3,11 +3,22 @@
 #define KINTSU_TOOLS_FINDINGS_H
 
 #include "snapshot.h"
+#include "units.h"
+
+/* Below this, unused memory is the cache that any healthy job has. */
+#define NOTABLE_BYTES (64 * MIB)
+
+/* PyTorch fetches up to this much more than a request. */
+#define LARGE_SEGMENT (20 * MIB)
+
+#define MAX_PINNED_HOLES 10
+#define TIMELINE_POINTS 100
 
 /* The most urgent first. */
 enum finding_kind {
     FINDING_FRAGMENTATION,
     FINDING_LEAK,
+    FINDING_OUTSIDE,
     FINDING_STRANDED,
     FINDING_CARRY_OVER,
     FINDING_CHURN,
@@ -30,10 +41,38 @@ struct finding {
     uint32_t holder_count;
 };
 
+struct pinned_hole {
+    uint64_t address, bytes;
+    const struct life *neighbours[2]; /* The older first. The other may be NULL. */
+};
+
+/* The fullest moment of a stretch of the history. */
+struct timeline_point {
+    uint32_t moment;
+    struct device_sheet sheet;
+};
+
+/* k steps after the last, the peak is need + rate * k + bend * k * k. */
+struct forecast {
+    double need, rate, bend;
+};
+
+/* What the program would have gone on to need, had the failed request passed. */
+struct outlook {
+    enum {
+        OUTLOOK_UNKNOWN,
+        OUTLOOK_AS_BEFORE, /* An earlier step shows how this one ends. */
+        OUTLOOK_CLIMBING   /* The failing stack keeps coming back, to more live memory. */
+    } kind;
+    uint64_t need; /* Live bytes. At least those at the failure, with the request. */
+    uint64_t climb;
+    uint32_t repeats;
+};
+
 struct analysis {
     const struct snapshot *snapshot;
     const struct snapshot_device *device;
-    uint64_t capacity; /* Zero if it is unknown. */
+    uint64_t capacity; /* Zero if it is unknown. A failure on a full device tells it. */
 
     uint64_t *live_bytes;   /* After each moment. */
     VECTOR(uint32_t) steps; /* The moment at which each begins. None if no loop was found. */
@@ -44,18 +83,47 @@ struct analysis {
         AT_PEAK,
         AT_FAILURE
     } when;
-    uint64_t most_live;
-    uint32_t moment; /* Of FINDING_PEAK. */
-
-    uint64_t leak_per_step; /* Over the last three quarters of the steps. */
-    uint32_t leaking_steps; /* Those that left something behind. */
-    uint64_t steps_left;    /* With perfect packing, if the capacity is known. */
+    uint64_t most_live, most_reserved;
+    uint32_t moment;                  /* Of FINDING_PEAK. */
+    struct device_sheet sheet_then;   /* At that moment. */
+    struct device_sheet sheet_judged; /* At the failure, or else at the end. */
+    struct timeline_point timeline[TIMELINE_POINTS];
+    uint32_t point_count;
+    struct pinned_hole holes[MAX_PINNED_HOLES]; /* The largest first. */
+    uint32_t hole_count;
     uint32_t idle_streams;
+
+    uint64_t leak_per_step;   /* Over the last three quarters of the steps. */
+    uint64_t leak_usual_size; /* Of more than half of the blocks. Zero if there is none. */
+    uint32_t leaking_steps;   /* Those that left something behind. */
+    struct forecast forecast; /* Of a leak. */
+    struct outlook outlook;   /* After a failure. */
+
+    /* Sites that made lasting blocks once, long ago, and were making more at the peak. */
+    struct {
+        uint64_t older_bytes, newer_bytes;
+        uint32_t site, step; /* Of the largest, and the older. */
+    } second_set;
+
+    struct {
+        uint64_t seconds;
+        bool own_process; /* Otherwise, only the whole device was seen. */
+    } outside;
 };
 
 /* Set the first three fields, and zero the rest. False if there is no memory; destroy it anyway. */
 bool analysis_run(struct analysis *analysis);
 void analysis_destroy(struct analysis *analysis);
+
+/* How many steps have begun by `moment`. */
+uint32_t step_at(const struct analysis *analysis, uint32_t moment);
+
+/* How many steps after the last a leak takes the live bytes past `room`. */
+uint64_t steps_until(const struct forecast *forecast, uint64_t room);
+
+/* What PyTorch could serve, with unused segments handed back. If the capacity is unknown, what it
+ * could serve without growing. */
+uint64_t largest_fit(const struct analysis *analysis, const struct device_sheet *sheet);
 
 /* ---- For the analyses ---- */
 
@@ -66,16 +134,18 @@ static inline void finding_add(struct finding *finding, uint32_t site, uint64_t 
     finding->count++;
 }
 
-static inline bool is_alive_at(const struct life *life, uint32_t moment) {
-    return life->born <= moment && moment < life->died;
-}
+/* The most that was live from `first` until before `end`. */
+uint64_t most_live_between(const struct analysis *analysis, uint32_t first, uint32_t end);
 
-/* How many steps have begun by `moment`. */
-uint32_t step_at(const struct analysis *analysis, uint32_t moment);
-
-/* In this order, and after the peak. */
 bool find_steps(struct analysis *analysis);
+
+/* In this order, after the steps and the peak. */
+void find_outlook(struct analysis *analysis);
+bool survey_layout(struct analysis *analysis);
 bool find_leak(struct analysis *analysis);
+bool find_forecast(struct analysis *analysis);
 bool find_carry_over(struct analysis *analysis);
+bool find_second_set(struct analysis *analysis);
+void find_outside_growth(struct analysis *analysis);
 
 #endif

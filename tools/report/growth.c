@@ -7,7 +7,8 @@
 enum {
     SAMPLES = 13, /* Before steps that are spread evenly over the last three quarters. */
     QUARTER = 4,  /* In samples. */
-    CARRY_OVER_PERCENT = 5
+    QUIET_STEPS = 2,
+    NOTABLE_PERCENT = 5 /* Of the peak. */
 };
 
 struct course {
@@ -45,12 +46,37 @@ static void follow(const struct life *life, const uint32_t *moments, struct cour
     }
 }
 
+/* A site with no frames may have made the program's lasting blocks too, before its first step. */
+static bool has_leaked(const struct analysis *analysis, const struct course *courses,
+                       const struct life *life) {
+    return life->died == NEVER && courses[life->site].leaks &&
+           (life->stack != STACK_NONE || step_at(analysis, life->born) > 1);
+}
+
+/* By majority vote, and then a count. */
+static uint64_t usual_size(const struct analysis *analysis, const struct course *courses) {
+    const struct snapshot_device *device = analysis->device;
+    uint64_t size = 0;
+    uint32_t lead = 0;
+    uint32_t count = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        for (uint32_t i = 0; i < device->lives.count; i++) {
+            const struct life *life = &device->lives.items[i];
+            if (!has_leaked(analysis, courses, life)) continue;
+            if (!pass && !lead) size = life->size;
+            if (!pass) lead = life->size == size ? lead + 1 : lead - 1;
+            count += pass && life->size == size;
+        }
+    }
+    return count > analysis->findings[FINDING_LEAK].count / 2 ? size : 0;
+}
+
 static void count_leaked(struct analysis *analysis, const struct course *courses) {
     const struct snapshot_device *device = analysis->device;
     uint32_t latest_step = 0;
     for (uint32_t i = 0; i < device->lives.count; i++) {
         const struct life *life = &device->lives.items[i];
-        if (life->died != NEVER || !courses[life->site].leaks) continue;
+        if (!has_leaked(analysis, courses, life)) continue;
         finding_add(&analysis->findings[FINDING_LEAK], life->site, life->size);
         uint32_t step = step_at(analysis, life->born);
         analysis->leaking_steps += step > latest_step;
@@ -64,15 +90,13 @@ bool find_leak(struct analysis *analysis) {
     if (!analysis->steps.count) return true;
     uint32_t last = analysis->steps.count - 1;
     uint32_t first = last > 3 ? last / 4 : 0;
-    uint32_t steps[SAMPLES];
     uint32_t moments[SAMPLES];
-    for (uint32_t i = 0; i < SAMPLES; i++) {
-        steps[i] = first + (uint32_t)((uint64_t)(last - first) * i / (SAMPLES - 1));
-        moments[i] = analysis->steps.items[steps[i]] - 1;
-    }
-    struct course *courses = calloc(snapshot->sites.count + (size_t)1, sizeof *courses);
+    for (uint32_t i = 0; i < SAMPLES; i++)
+        moments[i] =
+            analysis->steps.items[first + (uint64_t)(last - first) * i / (SAMPLES - 1)] - 1;
+    struct course *courses = calloc(snapshot->stacks.sites.count + (size_t)1, sizeof *courses);
     if (!courses) return false;
-    struct course *older = &courses[snapshot->sites.count];
+    struct course *older = &courses[snapshot->stacks.sites.count];
     for (uint32_t i = 0; i < device->lives.count; i++) {
         const struct life *life = &device->lives.items[i];
         follow(life, moments, life->born ? &courses[life->site] : older);
@@ -81,24 +105,20 @@ bool find_leak(struct analysis *analysis) {
      */
     uint32_t replaced = older->blocks[0] - older->blocks[SAMPLES - 1];
     uint64_t gain = 0;
-    uint64_t late_gain = 0;
-    for (uint32_t i = 0; i < snapshot->sites.count; i++) {
+    for (uint32_t i = 0; i < snapshot->stacks.sites.count; i++) {
         struct course *course = &courses[i];
         uint64_t new_blocks = excess(course->blocks[SAMPLES - 1], course->blocks[0]);
         if (new_blocks && new_blocks <= replaced) continue;
         /* Inside a module, one tensor that grows is a KV cache. */
-        course->leaks =
-            gains_blocks(course) || (!snapshot->sites.items[i].in_module && gains_bytes(course));
+        course->leaks = gains_blocks(course) ||
+                        (!snapshot->stacks.sites.items[i].in_module && gains_bytes(course));
         if (!course->leaks) continue;
         gain += excess(course->bytes[SAMPLES - 1], course->bytes[0]);
-        late_gain += excess(course->bytes[SAMPLES - 1], course->bytes[SAMPLES - 1 - QUARTER]);
     }
     count_leaked(analysis, courses);
+    analysis->leak_usual_size = usual_size(analysis, courses);
     free(courses);
     analysis->leak_per_step = gain / (last - first);
-    uint64_t late_rate = late_gain / (last - steps[SAMPLES - 1 - QUARTER]);
-    uint64_t needed = analysis->findings[FINDING_PEAK].bytes + device->failed_bytes;
-    analysis->steps_left = excess(analysis->capacity, needed) / max_u64(late_rate, 1);
     return true;
 }
 
@@ -109,7 +129,8 @@ bool find_carry_over(struct analysis *analysis) {
     struct finding *carried = &analysis->findings[FINDING_CARRY_OVER];
     uint32_t step = step_at(analysis, analysis->moment);
     if (step < 2) return true;
-    uint32_t *precedents = calloc(analysis->snapshot->sites.count + (size_t)1, sizeof *precedents);
+    uint32_t *precedents =
+        calloc(analysis->snapshot->stacks.sites.count + (size_t)1, sizeof *precedents);
     if (!precedents) return false;
     for (uint32_t i = 0; i < device->lives.count; i++) {
         const struct life *life = &device->lives.items[i];
@@ -126,7 +147,54 @@ bool find_carry_over(struct analysis *analysis) {
             finding_add(carried, life->site, life->size);
     }
     free(precedents);
-    if (carried->bytes < percent_of(analysis->findings[FINDING_PEAK].bytes, CARRY_OVER_PERCENT))
+    if (carried->bytes < percent_of(analysis->findings[FINDING_PEAK].bytes, NOTABLE_PERCENT))
         carried->bytes = 0;
+    return true;
+}
+
+/* Two runs are too few to show a leak. But when a line that has been quiet for steps is at work
+ * again, while all that it made before is still there, an earlier run is probably being kept. */
+bool find_second_set(struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    uint32_t sites = analysis->snapshot->stacks.sites.count;
+    uint32_t now = step_at(analysis, analysis->moment);
+    struct sets {
+        uint64_t older_bytes, newer_bytes;
+        uint32_t older_step;
+        bool busy_between;
+    } *all = calloc(sites, sizeof *all);
+    if (!all) return false;
+    for (uint32_t i = 0; i < device->lives.count; i++) {
+        const struct life *life = &device->lives.items[i];
+        struct sets *sets = &all[life->site];
+        uint32_t step = step_at(analysis, life->born);
+        bool lasts = is_alive_at(life, analysis->moment) &&
+                     step_at(analysis, life->died) >= analysis->steps.count;
+        if (!life->born || life->born > analysis->moment) continue;
+        if (step == now) {
+            sets->newer_bytes += lasts ? life->size : 0;
+        } else if (step + QUIET_STEPS >= now) {
+            sets->busy_between = true;
+        } else if (lasts) {
+            sets->older_bytes += life->size;
+            sets->older_step = step;
+        }
+    }
+    uint64_t largest = 0;
+    for (uint32_t site = 0; site < sites; site++) {
+        const struct sets *sets = &all[site];
+        if (!sets->older_bytes || !sets->newer_bytes || sets->busy_between) continue;
+        analysis->second_set.older_bytes += sets->older_bytes;
+        analysis->second_set.newer_bytes += sets->newer_bytes;
+        if (sets->older_bytes <= largest) continue;
+        largest = sets->older_bytes;
+        analysis->second_set.site = site;
+        analysis->second_set.step = sets->older_step;
+    }
+    free(all);
+    if (analysis->findings[FINDING_LEAK].bytes ||
+        analysis->second_set.older_bytes <
+            percent_of(analysis->findings[FINDING_PEAK].bytes, NOTABLE_PERCENT))
+        analysis->second_set.older_bytes = 0;
     return true;
 }

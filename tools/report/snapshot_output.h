@@ -2,22 +2,36 @@
 #ifndef KINTSU_TOOLS_SNAPSHOT_OUTPUT_H
 #define KINTSU_TOOLS_SNAPSHOT_OUTPUT_H
 
-#include "findings.h"
 #include "json_writer.h"
+#include "what_if.h"
+
+#include <stdio.h>
+
+#define SAY(...) (void)fprintf(to, __VA_ARGS__)
 
 struct device_report {
     const char *file;
     uint32_t index;
     struct analysis analysis;
+    struct what_if what_if;
 };
 
-/* For a site that is not simply a line of Python. NULL for one that is. */
-const char *site_label_text(const struct site *site);
+/* Its first line is the verdict. Blank lines part it from the findings, and those from each other.
+ */
+void device_print_text(FILE *to, const struct device_report *report);
 
-void device_print_text(const struct device_report *report);
+void what_if_print_text(FILE *to, const struct device_report *report);
+
+/* With no line ending. */
+void site_print_text(FILE *to, const struct stacks *stacks, const struct site *site);
 
 /* Appends to those two arrays. */
 void device_put_json(struct writer devices, struct writer findings,
                      const struct device_report *report);
+
+void site_put_json(struct writer to, const struct stacks *stacks, const struct site *site);
+
+/* What needs segments is null without them. */
+void sheet_put_json(struct writer to, const struct device_sheet *sheet, bool has_segments);
 
 #endif

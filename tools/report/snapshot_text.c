@@ -1,127 +1,196 @@
 #include "printable.h"
 #include "snapshot_output.h"
-#include "units.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 static const char *const remedies[FINDING_KINDS] = {
-    [FINDING_FRAGMENTATION] =
-        "Use `kintsu run`, or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    [FINDING_FRAGMENTATION] = "Make those blocks first, or change the allocator: see below.",
     [FINDING_LEAK] =
         "Look for what keeps these: a list, a hook, or a sum without .item() or .detach().",
+    [FINDING_OUTSIDE] = "No tensor holds it. Look for plans, handles, graphs or communicators that "
+                        "are made in the\n"
+                        "loop, or for a library with a pool of its own.",
     [FINDING_STRANDED] =
         "Use fewer streams, one pool for all graphs, or `kintsu run`, whose streams share.",
     [FINDING_CARRY_OVER] =
         "Delete it before the next step begins, or keep only what you need of it.",
-    [FINDING_CHURN] =
-        "Take empty_cache() out of the loop. If there is none, the job is at its limit.",
+    [FINDING_CHURN] = "Take empty_cache() or kintsu_trim() out of the loop. If there is none, the "
+                      "job is at its limit.",
     [FINDING_PEAK] =
         "To lower it, shrink the batch, or checkpoint the layers at the top of this list."};
 
-const char *site_label_text(const struct site *site) {
-    static const char *const texts[] = {
-        [SITE_NO_FRAMES] = "no frames: the backward pass, or stacks were not recorded",
-        [SITE_BACKWARD] = "the backward pass",
-        [SITE_WORKSPACE] = "a library's workspace",
-        [SITE_NATIVE] = "C++ code with no Python above it",
-        [SITE_BEFORE_HISTORY] = "allocated before the history begins"};
-    return texts[site->label];
-}
+/* ---- Sites ---- */
 
-static void print_code_line(const char *text, struct code_line line, bool whole_path) {
-    const char *file = text + line.file;
+static void print_code_line(FILE *to, const struct stacks *stacks, struct code_line line,
+                            bool whole_path) {
+    const char *file = stacks_text(stacks, line.file);
     const char *slash = whole_path ? NULL : strrchr(file, '/');
-    (void)printf("%.200s:%" PRIu32, printable(slash ? slash + 1 : file, FOR_TERMINAL).text,
-                 line.line);
-    (void)printf(" in %.100s", printable(text + line.function, FOR_TERMINAL).text);
+    SAY("%.200s", printable(slash ? slash + 1 : file, FOR_TERMINAL).text);
+    if (line.line) SAY(":%" PRIu32, line.line);
+    if (line.function)
+        SAY(" in %.100s", printable(stacks_text(stacks, line.function), FOR_TERMINAL).text);
 }
 
-static void print_holder(const char *text, const struct holder *holder) {
-    const struct site *site = holder->site;
+void site_print_text(FILE *to, const struct stacks *stacks, const struct site *site) {
     const char *label = site_label_text(site);
-    (void)printf("  %11s %6" PRIu32 "x  ", units(holder->bytes).text, holder->count);
-    if (label) (void)printf("%s%s", label, site->user.line || site->library.line ? ", at " : "");
-    if (site->user.line) print_code_line(text, site->user, true);
-    if (site->user.line && site->library.line) (void)fputs(", through ", stdout);
-    if (site->library.line) print_code_line(text, site->library, !site->user.line);
-    (void)puts("");
+    bool user = is_somewhere(site->user);
+    bool library = is_somewhere(site->library);
+    if (label) SAY("%s%s", label, user || library ? ", at " : "");
+    if (user) print_code_line(to, stacks, site->user, true);
+    if (user && library) SAY(", through ");
+    if (library) print_code_line(to, stacks, site->library, !user);
 }
 
-static void print_holders(const char *text, const struct finding *finding, uint32_t shown) {
+static void print_holders(FILE *to, const struct stacks *stacks, const struct finding *finding,
+                          uint32_t shown) {
     uint64_t rest = finding->bytes;
     for (uint32_t i = 0; i < finding->holder_count && i < shown; i++) {
-        print_holder(text, &finding->holders[i]);
-        rest -= finding->holders[i].bytes;
+        const struct holder *holder = &finding->holders[i];
+        SAY("  %11s %6" PRIu32 "x  ", units(holder->bytes).text, holder->count);
+        site_print_text(to, stacks, holder->site);
+        SAY("\n");
+        rest -= holder->bytes;
     }
     if (finding->holder_count > shown)
-        (void)printf("  %11s %7s  %" PRIu32 " more\n", units(rest).text, "",
-                     finding->holder_count - shown);
+        SAY("  %11s %7s  %" PRIu32 " more\n", units(rest).text, "", finding->holder_count - shown);
 }
 
-static void print_leak(const struct analysis *analysis, uint64_t bytes) {
+/* ---- Findings ---- */
+
+static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes) {
     uint32_t times = analysis->leaking_steps;
     if (times > 1 && times < analysis->steps.count / 2)
-        (void)printf("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
+        SAY("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
     else
-        (void)printf("Leak: %s a step", units(analysis->leak_per_step).text);
-    (void)printf(" in %" PRIu32 " steps, %s so far.", analysis->steps.count, units(bytes).text);
-    if (analysis->capacity)
-        (void)printf(" Even a perfect allocator has about %" PRIu64 " steps left.",
-                     analysis->steps_left);
-    (void)puts("");
+        SAY("Leak: %s a step", units(analysis->leak_per_step).text);
+    SAY(" in %" PRIu32 " steps, %s so far", analysis->steps.count, units(bytes).text);
+    if (analysis->leak_usual_size && analysis->findings[FINDING_LEAK].holders->site->label)
+        SAY(", mostly in blocks of %" PRIu64 " bytes", analysis->leak_usual_size);
+    uint64_t left = steps_until(&analysis->forecast, analysis->capacity);
+    if (analysis->capacity && left)
+        SAY(". Even a perfect allocator runs out %" PRIu64 " step%s later", left,
+            left > 1 ? "s" : "");
+    SAY(".\n");
 }
 
-static void print_peak(const struct analysis *analysis, uint64_t bytes) {
-    (void)printf("%s was live ", units(bytes).text);
+static void print_peak(FILE *to, const struct analysis *analysis, uint64_t bytes) {
+    SAY("%s was live ", units(bytes).text);
     if (analysis->when == AT_FAILURE)
-        (void)printf("when a request for %s failed:\n", units(analysis->device->failed_bytes).text);
+        SAY("when a request for %s failed", units(analysis->device->failure.bytes).text);
     else
-        (void)puts(analysis->when == AT_PEAK ? "at the peak:" : "at the snapshot:");
+        SAY(analysis->when == AT_PEAK ? "at the peak" : "at the snapshot");
+    if (analysis->when == AT_FAILURE && analysis->capacity)
+        SAY(", with room for %s", units(analysis->capacity).text);
+    else if (analysis->when == AT_PEAK && analysis->device->has_segments)
+        SAY(", and up to %s reserved", units(analysis->most_reserved).text);
+    SAY(":\n");
 }
 
-static void print_headline(const struct analysis *analysis, enum finding_kind kind) {
+static void print_headline(FILE *to, const struct analysis *analysis, enum finding_kind kind) {
     const struct finding *finding = &analysis->findings[kind];
     struct units_text size = units(finding->bytes);
     if (kind == FINDING_LEAK)
-        print_leak(analysis, finding->bytes);
+        print_leak(to, analysis, finding->bytes);
     else if (kind == FINDING_PEAK)
-        print_peak(analysis, finding->bytes);
+        print_peak(to, analysis, finding->bytes);
     else if (kind == FINDING_FRAGMENTATION)
-        (void)printf("Fragmentation: %s is free, but no piece is over %s. It is pinned by:\n",
-                     size.text, units(analysis->device->sheet.largest_hole).text);
+        SAY("Fragmentation: %s is free between blocks, in holes of at most %s. They are pinned "
+            "by:\n",
+            size.text, units(analysis->holes[0].bytes).text);
+    else if (kind == FINDING_OUTSIDE)
+        SAY("Growth outside the allocator: %s in %" PRIu64 " s, %s.\n", size.text,
+            analysis->outside.seconds,
+            analysis->outside.own_process ? "in this process"
+                                          : "in this process or in another on the GPU");
     else if (kind == FINDING_STRANDED)
-        (void)printf("Stranded: %s is idle in graphs' pools, or in all but one of %" PRIu32
-                     " streams' caches. It was fetched by:\n",
-                     size.text, analysis->idle_streams);
+        SAY("Stranded: %s is idle in %s, which inactive_split may not count. It was fetched by:\n",
+            size.text,
+            !analysis->sheet_judged.pooled ? "other streams' caches"
+            : analysis->sheet_judged.pooled < finding->bytes
+                ? "graphs' pools and other streams' caches"
+                : "graphs' pools");
     else if (kind == FINDING_CARRY_OVER)
-        (void)printf("Carry-over: %s from the step before is still live at the peak.\n", size.text);
+        SAY("Carry-over: %s from the step before is still live at the %s.\n", size.text,
+            analysis->when == AT_FAILURE ? "failure" : "peak");
     else
-        (void)printf("Churn: %" PRIu32 " segments, %s in all, went back to the driver and were "
-                     "fetched again.\n",
-                     finding->count, size.text);
+        SAY("Churn: %" PRIu32
+            " segments, %s in all, went back to the driver and were fetched again.\n",
+            finding->count, size.text);
 }
 
-static void print_verdict(const struct device_report *report) {
+static void print_fits(FILE *to, const struct analysis *analysis) {
+    uint32_t count = 0;
+    while (count < analysis->point_count &&
+           (analysis->when != AT_FAILURE || analysis->timeline[count].moment <= analysis->moment))
+        count++;
+    if (count < 4) return;
+    SAY("The largest %s, over time: ",
+        analysis->capacity ? "request that would fit" : "free block");
+    for (uint32_t i = 1; i < 4; i++)
+        SAY("%s, ", units(largest_fit(analysis, &analysis->timeline[count * i / 4].sheet)).text);
+    SAY("%s.\n", units(largest_fit(analysis, &analysis->sheet_judged)).text);
+}
+
+static void print_second_set(FILE *to, const struct analysis *analysis) {
+    const struct stacks *stacks = &analysis->snapshot->stacks;
+    SAY("%s of that dates from ", units(analysis->second_set.older_bytes).text);
+    if (analysis->second_set.step)
+        SAY("step %" PRIu32, analysis->second_set.step);
+    else
+        SAY("before the first step");
+    SAY(", and step %" PRIu32 " was making a second set (%s so far), at\n  ",
+        step_at(analysis, analysis->moment), units(analysis->second_set.newer_bytes).text);
+    site_print_text(to, stacks, &stacks->sites.items[analysis->second_set.site]);
+    SAY("\nIf the first set is an earlier run's, delete that run's optimizer and model before the "
+        "next.\n");
+}
+
+static bool empties_cache(const struct analysis *analysis) {
+    const struct site *site = analysis->findings[FINDING_CHURN].holders->site;
+    return analysis->snapshot->allocator == ALLOCATOR_KINTSU || site->label ||
+           strstr(stacks_text(&analysis->snapshot->stacks, site->library.function), "empty_cache");
+}
+
+static void print_finding(FILE *to, const struct analysis *analysis, enum finding_kind kind,
+                          bool alone) {
+    SAY("\n");
+    print_headline(to, analysis, kind);
+    print_holders(to, &analysis->snapshot->stacks, &analysis->findings[kind],
+                  kind != FINDING_PEAK ? 3
+                  : alone              ? 6
+                                       : 4);
+    if (kind == FINDING_FRAGMENTATION) print_fits(to, analysis);
+    if (kind == FINDING_PEAK && analysis->second_set.older_bytes)
+        print_second_set(to, analysis);
+    else if (kind == FINDING_CHURN && analysis->when == AT_FAILURE && !empties_cache(analysis))
+        SAY("PyTorch does that each time it reaches its limit, so it ends with the shortage.\n");
+    else if (kind != FINDING_PEAK || (analysis->when == AT_FAILURE && alone))
+        SAY("%s\n", remedies[kind]);
+}
+
+/* ---- The whole ---- */
+
+static void print_verdict(FILE *to, const struct device_report *report) {
     const struct analysis *analysis = &report->analysis;
     int found = 0;
-    (void)printf("GPU %" PRIu32 " in %s: ", report->index,
-                 printable(report->file, FOR_TERMINAL).text);
+    SAY("GPU %" PRIu32 " in %s: ", report->index, printable(report->file, FOR_TERMINAL).text);
+    if (analysis->when == AT_FAILURE) SAY("out of memory; ");
     for (int kind = 0; kind < FINDING_PEAK; kind++)
-        if (analysis->findings[kind].bytes)
-            (void)printf("%s%s", found++ ? ", " : "", finding_names[kind]);
-    if (found)
-        (void)puts(".");
-    else if (analysis->when == AT_FAILURE)
-        (void)puts("live memory is what fills it.");
-    else if (analysis->steps.count)
-        (void)printf("no leak and no fragmentation in %" PRIu32 " steps.\n", analysis->steps.count);
-    else
-        (void)puts("no loop was found in it, so it cannot show a leak.");
+        if (analysis->findings[kind].bytes) SAY("%s%s", found++ ? ", " : "", finding_names[kind]);
+    bool too_large = analysis->capacity && analysis->device->failure.bytes > analysis->capacity;
+    if (!found && analysis->when == AT_FAILURE)
+        SAY(too_large ? "the request alone is too large" : "live memory is what fills it");
+    else if (!found && analysis->steps.count)
+        SAY("no leak%s in %" PRIu32 " steps",
+            analysis->device->has_segments ? " and no fragmentation" : "", analysis->steps.count);
+    else if (!found)
+        SAY("no loop was found in it, so it cannot show a leak");
+    if (report->what_if.advice == ADVICE_NO_HELP) SAY(". No allocator would help");
+    SAY(".\n");
 }
 
-static void print_sheet(const struct device_sheet *sheet) {
+static void print_sheet(FILE *to, const struct device_sheet *sheet, const char *when) {
     const struct {
         uint64_t bytes;
         const char *meaning;
@@ -134,33 +203,47 @@ static void print_sheet(const struct device_sheet *sheet) {
         {sheet->expandable, "free, in expandable segments, which inactive_split leaves out"},
         {sheet->cached, "free, in unused segments, which inactive_split leaves out"},
     };
-    (void)printf("\nWhen the snapshot was taken, %s was reserved:\n", units(sheet->reserved).text);
+    SAY("\n%s, %s was reserved:\n", when, units(sheet->reserved).text);
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
-        if (lines[i].bytes)
-            (void)printf("  %11s  %s\n", units(lines[i].bytes).text, lines[i].meaning);
+        if (lines[i].bytes) SAY("  %11s  %s\n", units(lines[i].bytes).text, lines[i].meaning);
     if (sheet->largest_hole)
-        (void)printf("The largest free block was %s.\n", units(sheet->largest_hole).text);
+        SAY("The largest free block was %s.\n", units(sheet->largest_hole).text);
 }
 
-void device_print_text(const struct device_report *report) {
+static void print_caveats(FILE *to, const struct analysis *analysis) {
+    const struct snapshot *snapshot = analysis->snapshot;
+    const struct snapshot_device *device = analysis->device;
+    bool survived = device->failure.moment && analysis->when != AT_FAILURE;
+    if (!device->has_history || device->starts_late || survived || snapshot->note_count) SAY("\n");
+    if (!device->has_history)
+        SAY("It has no history. To see the peak and the lines behind it, run the program under\n"
+            "`kintsu record`, or call torch.cuda.memory._record_memory_history() at its start.\n");
+    else if (device->starts_late)
+        SAY("The history starts after the first allocation, so it may miss a higher peak.\n");
+    if (survived)
+        SAY("A request for %s failed on the way, and the program went on.\n",
+            units(device->failure.bytes).text);
+    for (uint32_t i = 0; i < snapshot->note_count; i++)
+        SAY("%s\n",
+            printable(stacks_text(&snapshot->stacks, snapshot->notes[i]), FOR_TERMINAL).text);
+}
+
+void device_print_text(FILE *to, const struct device_report *report) {
     const struct analysis *analysis = &report->analysis;
     const struct snapshot_device *device = analysis->device;
-    print_verdict(report);
+    print_verdict(to, report);
     bool alone = true;
     for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++) {
         if (!analysis->findings[kind].bytes) continue;
-        (void)puts("");
-        print_headline(analysis, kind);
-        uint32_t shown = kind != FINDING_PEAK ? 3 : alone ? 8 : 4;
-        print_holders(analysis->snapshot->text, &analysis->findings[kind], shown);
-        if (kind != FINDING_PEAK || analysis->when == AT_FAILURE) (void)puts(remedies[kind]);
+        print_finding(to, analysis, kind, alone);
         alone = false;
     }
-    print_sheet(&device->sheet);
-    if (!device->has_history)
-        (void)puts("\nIt has no history. To see the peak and the lines behind it, call\n"
-                   "torch.cuda.memory._record_memory_history() at the start of the program.");
-    else if (device->starts_late)
-        (void)puts(
-            "\nThe history starts after the first allocation, so it may miss a higher peak.");
+    if (report->what_if.count) what_if_print_text(to, report);
+    if (device->has_segments && analysis->when == AT_FAILURE &&
+        analysis->sheet_judged.requested != device->sheet.requested)
+        print_sheet(to, &analysis->sheet_judged, "At the failure");
+    else if (device->has_segments)
+        print_sheet(to, &device->sheet,
+                    analysis->when == AT_FAILURE ? "At the failure" : "At the end");
+    print_caveats(to, analysis);
 }

@@ -4,7 +4,6 @@
  * one that finds the least memory live is nearest to where a step begins. */
 #include "error.h"
 #include "findings.h"
-#include "id_map.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,21 +24,31 @@ struct beats {
     struct id_map by_id;
 };
 
+/* A trace or an RMM log has no stacks, so sizes stand in for them. In a snapshot they must not: the
+ * layers of one forward pass would be taken for steps. */
+static uint32_t beat_of(const struct analysis *analysis, const struct life *life) {
+    if (!life->born) return 0;
+    if (!analysis->device->has_segments && life->stack == STACK_NONE)
+        return (uint32_t)mix_bits(life->size) | 1;
+    return analysis->snapshot->stacks.list.items[life->stack].beat;
+}
+
 /* One line may allocate several times a step, so what was allocated just before tells those apart.
  * Lives that have a beat are in the order of their births. */
-static uint64_t beat_id(const struct snapshot_device *device, uint32_t index) {
-    const struct life *life = &device->lives.items[index];
-    if (!life->beat) return 0;
-    while (index && !device->lives.items[--index].born)
+static uint64_t beat_id(const struct analysis *analysis, uint32_t index) {
+    const struct life *lives = analysis->device->lives.items;
+    uint32_t beat = beat_of(analysis, &lives[index]);
+    if (!beat) return 0;
+    while (index && !lives[--index].born)
         continue;
-    return (uint64_t)life->beat << 32 | device->lives.items[index].site;
+    return (uint64_t)beat << 32 | lives[index].site;
 }
 
 static bool count_beats(const struct analysis *analysis, struct beats *beats) {
     const struct snapshot_device *device = analysis->device;
     for (uint32_t i = 0; i < device->lives.count; i++) {
         const struct life *life = &device->lives.items[i];
-        uint64_t id = beat_id(device, i);
+        uint64_t id = beat_id(analysis, i);
         uint32_t index = beats->list.count;
         if (!id) continue;
         if (!id_map_get(&beats->by_id, id, &index) &&
@@ -100,7 +109,7 @@ static bool add_first_step(struct analysis *analysis, uint32_t stack) {
     uint32_t to_go = 0;
     for (uint32_t i = device->lives.count; i--;) {
         const struct life *life = &device->lives.items[i];
-        if (life->beat != stack || life->born >= steps[1]) continue;
+        if (beat_of(analysis, life) != stack || life->born >= steps[1]) continue;
         if (life->born >= steps[0]) {
             to_go++;
         } else if (!--to_go) {
@@ -114,21 +123,31 @@ static bool add_first_step(struct analysis *analysis, uint32_t stack) {
     return true;
 }
 
-bool find_steps(struct analysis *analysis) {
+static bool find_beats(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     struct beats beats = {0};
     bool done = count_beats(analysis, &beats);
     uint32_t steady = 0;
     for (uint32_t i = 0; i < beats.list.count; i++)
-        if (is_steady(&beats.list.items[i], device->event_count))
+        if (is_steady(&beats.list.items[i], device->events.count))
             beats.list.items[steady++] = beats.list.items[i];
     uint64_t chosen = choose_beat(beats.list.items, steady);
     VECTOR_FREE(beats.list);
     id_map_destroy(&beats.by_id);
     for (uint32_t i = 0; done && chosen && i < device->lives.count; i++)
-        if (beat_id(device, i) == chosen)
+        if (beat_id(analysis, i) == chosen)
             done = VECTOR_PUSH(analysis->steps, device->lives.items[i].born);
     return done && (!chosen || add_first_step(analysis, (uint32_t)(chosen >> 32)));
+}
+
+bool find_steps(struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    bool marked = device->marks.count >= MIN_STEPS;
+    if ((!marked || device->marks_are_hints) && !find_beats(analysis)) return false;
+    if (!marked || analysis->steps.count) return true;
+    for (uint32_t i = 0; i < device->marks.count; i++)
+        if (!VECTOR_PUSH(analysis->steps, device->marks.items[i])) return false;
+    return true;
 }
 
 uint32_t step_at(const struct analysis *analysis, uint32_t moment) {

@@ -1,7 +1,7 @@
 /* An intrusive ordered set that also finds its first node of at least a given weight. It is a
  * treap whose priorities come from a counter, so its shape is the same in every run. */
-#ifndef KINTSU_TOOLS_MODEL_TREE_H
-#define KINTSU_TOOLS_MODEL_TREE_H
+#ifndef KINTSU_TOOLS_TREE_H
+#define KINTSU_TOOLS_TREE_H
 
 #include <stdint.h>
 

@@ -1,0 +1,163 @@
+/* Where the free memory lay: over time, and in detail at the failure or the end. */
+#include "bits.h"
+#include "findings.h"
+#include "layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SPLIT_PERCENT = 10,
+    UNUSED_PERCENT = 25
+};
+
+uint64_t largest_fit(const struct analysis *analysis, const struct device_sheet *sheet) {
+    return max_u64(sheet->largest_hole,
+                   excess(analysis->capacity, sheet->reserved - sheet->cached));
+}
+
+/* ---- Fragmentation ---- */
+
+/* Holes between steps are harmless if the next step fills them. So they count only if they would
+ * have served a request that failed, or if much was unused even at the peak. */
+static bool holes_do_harm(const struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    const struct device_sheet *sheet = &analysis->sheet_judged;
+    bool failed = analysis->when == AT_FAILURE;
+    uint64_t holes = sheet->split + (failed ? sheet->expandable : 0);
+    uint64_t unused = excess(sheet->reserved, analysis->findings[FINDING_PEAK].bytes);
+    if (holes < max_u64(NOTABLE_BYTES, percent_of(sheet->reserved, SPLIT_PERCENT))) return false;
+    return failed ? holes >= device->failure.bytes
+                  : device->has_history && unused >= percent_of(sheet->reserved, UNUSED_PERCENT);
+}
+
+static void keep_if_large(struct analysis *analysis, struct pinned_hole hole) {
+    uint32_t place = analysis->hole_count;
+    while (place && analysis->holes[place - 1].bytes < hole.bytes)
+        place--;
+    if (place == MAX_PINNED_HOLES) return;
+    if (analysis->hole_count < MAX_PINNED_HOLES) analysis->hole_count++;
+    memmove(&analysis->holes[place + 1], &analysis->holes[place],
+            (analysis->hole_count - 1 - place) * sizeof hole);
+    analysis->holes[place] = hole;
+}
+
+/* Blocks by where they start, and by where they end plus one, which no block starts at. */
+static bool index_edges(const struct layout *layout, struct id_map *edges) {
+    const struct snapshot_device *device = layout->device;
+    for (uint32_t i = 0; i < device->lives.count; i++) {
+        const struct life *life = &device->lives.items[i];
+        if (is_alive_at(life, layout->moment) &&
+            !(id_map_put(edges, life->address, i) &&
+              id_map_put(edges, life->address + life->held + 1, i)))
+            return false;
+    }
+    return true;
+}
+
+/* A hole is put down to the older of the two blocks beside it, since the other may soon be gone. */
+static bool find_fragmentation(struct analysis *analysis, const struct layout *layout) {
+    struct id_map edges = {0};
+    bool indexed = index_edges(layout, &edges);
+    for (const struct layout_piece *piece = layout_first(&layout->holes); indexed && piece;
+         piece = layout_next(piece)) {
+        if (piece->kind != HOLE_SPLIT && piece->kind != HOLE_EXPANDABLE) continue;
+        struct pinned_hole hole = {piece->is.address, piece->is.size, {NULL}};
+        const struct layout_piece *segment = layout_segment_at(layout, hole.address);
+        uint64_t end = hole.address + hole.bytes;
+        uint32_t index;
+        int found = 0;
+        if (hole.address > segment->is.address && id_map_get(&edges, hole.address + 1, &index))
+            hole.neighbours[found++] = &layout->device->lives.items[index];
+        if (end < segment->is.address + segment->is.size && id_map_get(&edges, end, &index))
+            hole.neighbours[found++] = &layout->device->lives.items[index];
+        if (!found) continue;
+        if (found == 2 && hole.neighbours[1]->born < hole.neighbours[0]->born)
+            hole = (struct pinned_hole){
+                hole.address, hole.bytes, {hole.neighbours[1], hole.neighbours[0]}};
+        finding_add(&analysis->findings[FINDING_FRAGMENTATION], hole.neighbours[0]->site,
+                    hole.bytes);
+        keep_if_large(analysis, hole);
+    }
+    id_map_destroy(&edges);
+    return indexed;
+}
+
+/* ---- Stranded memory ---- */
+
+/* One stream's cache is ordinary: that of the stream whose request failed, or else the largest.
+ * Those of the other streams, and the pools, are stranded. */
+static bool find_stranded(struct analysis *analysis, const struct layout *layout) {
+    const struct snapshot_device *device = analysis->device;
+    uint64_t *idle = calloc(device->stream_count + (size_t)1, sizeof *idle);
+    if (!idle) return false;
+    uint32_t ordinary = 0;
+    for (const struct layout_piece *hole = layout_first(&layout->holes); hole;
+         hole = layout_next(hole)) {
+        if (hole->kind <= HOLE_POOLED) continue;
+        analysis->idle_streams += !idle[hole->is.stream];
+        idle[hole->is.stream] += hole->is.size;
+        if (idle[hole->is.stream] > idle[ordinary]) ordinary = hole->is.stream;
+    }
+    free(idle);
+    bool streams_share =
+        analysis->snapshot->knows_allocator && analysis->snapshot->allocator == ALLOCATOR_KINTSU;
+    if (analysis->when == AT_FAILURE) ordinary = device->failure.stream;
+    struct finding *stranded = &analysis->findings[FINDING_STRANDED];
+    for (const struct layout_piece *hole = layout_first(&layout->holes); hole;
+         hole = layout_next(hole)) {
+        if (hole->kind == HOLE_POOLED ||
+            (hole->kind != HOLE_ROUNDING && hole->is.stream != ordinary && !streams_share))
+            finding_add(stranded, analysis->snapshot->stacks.list.items[hole->is.stack].site,
+                        hole->is.size);
+    }
+    /* A graph's pool is idle whenever the graph is, which costs nothing until memory runs short. */
+    uint64_t least =
+        analysis->when == AT_FAILURE
+            ? max_u64(device->failure.bytes, percent_of(layout->sheet.reserved, SPLIT_PERCENT))
+            : percent_of(layout->sheet.reserved, UNUSED_PERCENT);
+    if (stranded->bytes < max_u64(NOTABLE_BYTES, least)) stranded->bytes = 0;
+    return true;
+}
+
+/* ---- The survey ---- */
+
+static void choose_points(struct analysis *analysis) {
+    uint32_t events = analysis->device->events.count;
+    analysis->point_count =
+        (uint32_t)min_u64(analysis->device->has_history ? events : 0, TIMELINE_POINTS);
+    for (uint32_t i = 0, moment = 1; i < analysis->point_count; i++) {
+        uint32_t fullest = moment;
+        for (; moment <= (uint64_t)events * (i + 1) / analysis->point_count; moment++)
+            if (analysis->live_bytes[moment] >= analysis->live_bytes[fullest]) fullest = moment;
+        analysis->timeline[i].moment = fullest;
+    }
+}
+
+static bool judge(struct analysis *analysis, const struct layout *layout) {
+    const struct failure *failure = &analysis->device->failure;
+    analysis->sheet_judged = layout->sheet;
+    if (analysis->when == AT_FAILURE && !analysis->capacity &&
+        failure->device_free < failure->bytes + LARGE_SEGMENT)
+        analysis->capacity = layout->sheet.reserved + failure->device_free;
+    return find_stranded(analysis, layout) &&
+           (!holes_do_harm(analysis) || find_fragmentation(analysis, layout));
+}
+
+bool survey_layout(struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    uint32_t judged = analysis->when == AT_FAILURE ? analysis->moment : device->events.count;
+    struct layout layout;
+    bool done = layout_open(&layout, device);
+    choose_points(analysis);
+    uint32_t point = analysis->point_count;
+    for (uint32_t moment = device->events.count + 1; done && moment--;) {
+        done = layout_rewind(&layout, moment) && (moment != judged || judge(analysis, &layout));
+        analysis->most_reserved = max_u64(analysis->most_reserved, layout.sheet.reserved);
+        if (moment == analysis->moment) analysis->sheet_then = layout.sheet;
+        if (point && analysis->timeline[point - 1].moment == moment)
+            analysis->timeline[--point].sheet = layout.sheet;
+    }
+    layout_destroy(&layout);
+    return done;
+}

@@ -1,0 +1,47 @@
+/* Memory that the driver counts as used, but that the allocator has not reserved. */
+#include "bits.h"
+#include "findings.h"
+
+/* The context and the libraries load in a few jumps, early on. A leak rises all along. */
+enum {
+    SLICES = 8,
+    LEAST_RISES = 5
+};
+
+static uint64_t outside_bytes(const struct gauge *gauge, bool own_process) {
+    return excess(own_process ? gauge->process_used : gauge->device_used, gauge->reserved);
+}
+
+void find_outside_growth(struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    const struct gauge *gauges = device->gauges.items;
+    uint32_t first = 0;
+    uint64_t warm_us =
+        analysis->steps.count ? device->events.items[analysis->steps.items[1] - 1].time_us : 0;
+    while (first < device->gauges.count && gauges[first].time_us < warm_us)
+        first++;
+    if (!warm_us || !first) first = device->gauges.count / 4;
+    uint32_t count = device->gauges.count - first;
+    if (count < SLICES) return;
+    bool own_process = true;
+    for (uint32_t i = first; i < device->gauges.count; i++)
+        own_process &= gauges[i].process_used != 0;
+
+    /* The two figures of a sample are not read at the same instant, so take each slice's least. */
+    uint64_t least[SLICES];
+    int rises = 0;
+    for (uint32_t slice = 0, i = 0; slice < SLICES; slice++) {
+        least[slice] = UINT64_MAX;
+        for (; i < (uint64_t)count * (slice + 1) / SLICES; i++)
+            least[slice] = min_u64(least[slice], outside_bytes(&gauges[first + i], own_process));
+        rises += slice && least[slice] > least[slice - 1];
+    }
+    uint64_t late_gain = excess(least[SLICES - 1], least[SLICES / 2 - 1]);
+    uint64_t gain = excess(least[SLICES - 1], least[0]);
+    if (rises < LEAST_RISES || gain < NOTABLE_BYTES || late_gain < gain / 4) return;
+    const struct gauge *last = &gauges[device->gauges.count - 1];
+    analysis->findings[FINDING_OUTSIDE].bytes =
+        max_u64(gain, excess(outside_bytes(last, own_process), least[0]));
+    analysis->outside.seconds = (last->time_us - gauges[first].time_us + 500000) / 1000000;
+    analysis->outside.own_process = own_process;
+}

@@ -1,0 +1,306 @@
+#include "what_if.h"
+
+#include "bits.h"
+#include "replay/excerpt.h"
+#include "replay/stopwatch.h"
+#include "replay/target.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define LIMIT_UNIT (2 * MIB)
+#define KINTSU_SECONDS 10
+
+enum {
+    LIMITS_PER_PEAK = 256,
+    /* A limit that finishes is checked against larger ones up to this share above it: as many as
+     * take about so many events together. */
+    CHECKED_PERCENT = 32,
+    CHECKED_EVENTS = 1000000,
+    LEAST_CHECKS = 4,
+    MOST_CHECKS = 64,
+    FAR_MORE_PERCENT = 25,
+    TIE_PERCENT = 1,       /* Within this, the smaller change is the better. */
+    WORTHWHILE_PERCENT = 3 /* What a change must save if nothing has failed. */
+};
+
+static const uint64_t split_sizes_mib[] = {32, 64, 128, 256, 512, 1024};
+
+struct search {
+    struct trial trial;
+    const struct trace *trace;
+    struct replay_config config;
+    struct problem problem;
+    uint64_t unit; /* Limits are counted in these. */
+    pthread_t thread;
+    bool has_thread;
+};
+
+/* ---- One allocator ---- */
+
+/* Zero is no limit. After a problem everything finishes, which ends the search soon. */
+static bool finishes(struct search *search, uint64_t limit) {
+    struct replay_result result;
+    search->config.limit = limit * search->unit;
+    if (search->problem.status ||
+        !replay_run(search->trace, &search->config, &result, &search->problem))
+        return true;
+    if (!limit) search->trial.peak_reserved = result.stats.at_peak.reserved;
+    replay_result_destroy(&result);
+    return result.finished;
+}
+
+static uint64_t bisect(struct search *search, uint64_t failed, uint64_t passed) {
+    while (passed - failed > 1) {
+        uint64_t middle = failed + (passed - failed) / 2;
+        *(finishes(search, middle) ? &passed : &failed) = middle;
+    }
+    return passed;
+}
+
+/* A larger limit can fail where a smaller one passed, and advice has to hold for larger ones. So
+ * those are tried from the top down, and the answer lies above the first that fails. */
+static uint64_t find_safe(struct search *search, uint64_t smallest, uint64_t ample) {
+    uint64_t passed = min_u64(ample, smallest + smallest * CHECKED_PERCENT / 100 + 1);
+    uint64_t checks = CHECKED_EVENTS / (search->trace->event_count + 1);
+    checks = min_u64(max_u64(checks, LEAST_CHECKS), MOST_CHECKS);
+    uint64_t stride = max_u64((passed - smallest) / checks, 1);
+    if (passed < ample && !finishes(search, passed)) return bisect(search, passed, ample);
+    for (; passed > smallest + stride; passed -= stride)
+        if (!finishes(search, passed - stride)) return bisect(search, passed - stride, passed);
+    return smallest;
+}
+
+static void *search_limits(void *user) {
+    struct search *search = user;
+    uint64_t peak = search->trace->peak_requested;
+    search->unit = round_up(peak / LIMITS_PER_PEAK + 1, LIMIT_UNIT);
+    (void)finishes(search, 0);
+    uint64_t too_small = (peak - 1) / search->unit;
+    uint64_t ample = (max_u64(search->trial.peak_reserved, peak) - 1) / search->unit + 1;
+    /* PyTorch checks a limit against more than expandable segments then take. */
+    for (uint64_t more = 1; !finishes(search, ample); more *= 2)
+        ample += more;
+    uint64_t smallest = bisect(search, too_small, ample);
+    search->trial.smallest = smallest * search->unit;
+    search->trial.capacity = find_safe(search, smallest, ample) * search->unit;
+    return NULL;
+}
+
+/* ---- All of them ---- */
+
+struct contest {
+    struct search searches[WHAT_IF_MAX_TRIALS];
+    uint32_t count;
+    struct trace trace, early_trace;
+};
+
+static void enter(struct contest *contest, const struct snapshot *snapshot,
+                  enum allocator allocator, uint64_t max_split_size, bool frees_early) {
+    struct search *search = &contest->searches[contest->count++];
+    search->trial = (struct trial){.allocator = allocator,
+                                   .max_split_size = max_split_size,
+                                   .effort = contest->count,
+                                   .frees_early = frees_early,
+                                   .is_current = snapshot->knows_allocator && !frees_early &&
+                                                 snapshot->allocator == allocator &&
+                                                 snapshot->max_split_size == max_split_size};
+    search->trace = frees_early ? &contest->early_trace : &contest->trace;
+    search->config = (struct replay_config){.allocator = allocator,
+                                            .max_split_size = max_split_size,
+                                            .target = &target_sim,
+                                            .deadline = now_seconds() + KINTSU_SECONDS};
+}
+
+/* In order of how little they ask of the user. */
+static void enter_all(struct contest *contest, const struct snapshot *snapshot) {
+    uint64_t largest = 0;
+    for (uint32_t i = 0; i < contest->trace.block_count; i++)
+        largest = max_u64(largest, contest->trace.blocks[i].size);
+    enum allocator current = snapshot->knows_allocator ? snapshot->allocator : ALLOCATOR_PYTORCH;
+    uint64_t split = snapshot->max_split_size;
+    enter(contest, snapshot, current, split, false);
+    for (enum allocator other = ALLOCATOR_PYTORCH; other < ALLOCATOR_COUNT; other++)
+        if (other != current || split) enter(contest, snapshot, other, 0, false);
+    for (size_t i = sizeof split_sizes_mib / sizeof *split_sizes_mib; i--;) {
+        uint64_t size = split_sizes_mib[i] * MIB;
+        if (size <= largest && (size != split || current != ALLOCATOR_PYTORCH))
+            enter(contest, snapshot, ALLOCATOR_PYTORCH, size, false);
+    }
+    if (current != ALLOCATOR_KINTSU) enter(contest, snapshot, ALLOCATOR_KINTSU, 0, false);
+    if (contest->early_trace.event_count) enter(contest, snapshot, current, split, true);
+}
+
+/* A process has one kintsu, so its replays stay on this thread. */
+static void run_all(struct contest *contest) {
+    for (uint32_t i = 0; i < contest->count; i++) {
+        struct search *search = &contest->searches[i];
+        search->has_thread = search->trial.allocator != ALLOCATOR_KINTSU &&
+                             pthread_create(&search->thread, NULL, search_limits, search) == 0;
+    }
+    for (uint32_t i = 0; i < contest->count; i++)
+        if (!contest->searches[i].has_thread) (void)search_limits(&contest->searches[i]);
+    for (uint32_t i = 0; i < contest->count; i++)
+        if (contest->searches[i].has_thread) (void)pthread_join(contest->searches[i].thread, NULL);
+}
+
+static bool write_traces(struct contest *contest, struct what_if *what_if,
+                         const struct analysis *analysis, struct problem *problem) {
+    const struct snapshot_device *device = analysis->device;
+    const struct finding *carried = &analysis->findings[FINDING_CARRY_OVER];
+    struct excerpt excerpt = {.device = device,
+                              .last = analysis->moment,
+                              .with_failure = analysis->when == AT_FAILURE,
+                              .steps = analysis->steps.items,
+                              .step_count = analysis->steps.count};
+    if (!excerpt.with_failure)
+        excerpt.last = (uint32_t)min_u64(
+            device->events.count,
+            max_u64(WHAT_IF_MAX_EVENTS, excerpt.last + (uint64_t)WHAT_IF_MAX_EVENTS / 4));
+    excerpt.after = (uint32_t)excess(excerpt.last, WHAT_IF_MAX_EVENTS);
+    what_if->events = excerpt.last - excerpt.after;
+    what_if->is_partial = excerpt.after || device->starts_late;
+    if (!excerpt_to_trace(&excerpt, &contest->trace, problem)) return false;
+    if (!carried->bytes) return true;
+    const struct stacks *stacks = &analysis->snapshot->stacks;
+    bool *sites = calloc(stacks->sites.count, sizeof *sites);
+    if (!sites) return no_host_memory(problem);
+    for (uint32_t i = 0; i < carried->holder_count; i++)
+        sites[carried->holders[i].site - stacks->sites.items] = true;
+    excerpt.frees_early = sites;
+    bool written = excerpt_to_trace(&excerpt, &contest->early_trace, problem);
+    free(sites);
+    return written;
+}
+
+/* ---- The advice ---- */
+
+static bool holds_far_more(const struct trial *trial, const struct trial *other) {
+    return trial->peak_reserved >
+           other->peak_reserved +
+               max_u64(percent_of(other->peak_reserved, FAR_MORE_PERCENT), NOTABLE_BYTES);
+}
+
+static bool precedes(const struct trial *a, const struct trial *b) {
+    return a->capacity != b->capacity ? a->capacity < b->capacity
+                                      : a->peak_reserved < b->peak_reserved;
+}
+
+/* Of those that need about the least, the smallest change that does not hold far more. A setting
+ * that does gets by only through handing memory back all the time. */
+static void choose_best(struct what_if *what_if) {
+    const struct trial *first = what_if->trials + what_if->trials[0].frees_early;
+    what_if->best = first;
+    for (const struct trial *trial = first; trial < what_if->trials + what_if->count; trial++)
+        if (!trial->frees_early && trial->effort < what_if->best->effort &&
+            trial->capacity <= first->capacity + percent_of(first->capacity, TIE_PERCENT) &&
+            !holds_far_more(trial, first))
+            what_if->best = trial;
+}
+
+static bool rank(struct what_if *what_if, const struct contest *contest) {
+    for (uint32_t i = 0; i < contest->count; i++) {
+        const struct search *search = &contest->searches[i];
+        if (search->problem.status && search->trial.allocator != ALLOCATOR_KINTSU) return false;
+        what_if->lacks_kintsu |= search->problem.status != STATUS_OK;
+        if (search->problem.status) continue;
+        uint32_t place = what_if->count++;
+        for (; place && precedes(&search->trial, &what_if->trials[place - 1]); place--)
+            what_if->trials[place] = what_if->trials[place - 1];
+        what_if->trials[place] = search->trial;
+    }
+    choose_best(what_if);
+    return true;
+}
+
+static void advise_to_save(struct what_if *what_if) {
+    const struct trial *best = what_if->best;
+    uint64_t enough =
+        best->capacity + percent_of(best->capacity, WORTHWHILE_PERCENT) + LARGE_SEGMENT;
+    what_if->advice = ADVICE_SWITCH;
+    what_if->best_need = best->capacity;
+    for (const struct trial *trial = what_if->trials; trial < what_if->trials + what_if->count;
+         trial++)
+        if (trial->is_current && trial->capacity <= enough)
+            what_if->advice = holds_far_more(trial, best) ? ADVICE_SHARE : ADVICE_STAY;
+}
+
+/* A replay proves only that the failed request would pass. An allocator is taken to lose the same
+ * share on whatever the outlook adds. */
+static uint64_t need_of(const struct trial *trial, const struct analysis *analysis,
+                        uint64_t replayed_peak) {
+    uint64_t asked = analysis->live_bytes[analysis->moment] + analysis->device->failure.bytes;
+    double more =
+        (double)(analysis->outlook.need - asked) * (double)trial->capacity / (double)replayed_peak;
+    return trial->capacity + (uint64_t)fmin(more, (double)SNAPSHOT_MAX_ADDRESS);
+}
+
+/* Without a capacity, the cap lay between the most that was
+ * reserved and what the request would have made of it. */
+static void advise_after_failure(struct what_if *what_if, const struct analysis *analysis,
+                                 uint64_t replayed_peak) {
+    const struct outlook *outlook = &analysis->outlook;
+    uint64_t room = analysis->capacity ? analysis->capacity : analysis->most_reserved;
+    uint64_t most_room =
+        analysis->capacity || !analysis->device->has_segments
+            ? analysis->capacity
+            : analysis->sheet_judged.reserved + analysis->device->failure.bytes + LARGE_SEGMENT;
+    /* One that asks less of the user is no better unless it fits, and the one that failed is no
+     * answer, whatever its model says. */
+    if (what_if->best->is_current ||
+        need_of(what_if->best, analysis, replayed_peak) + outlook->climb > room)
+        for (uint32_t i = what_if->count; i--;)
+            if (!what_if->trials[i].frees_early && !what_if->trials[i].is_current)
+                what_if->best = &what_if->trials[i];
+    what_if->best_need = need_of(what_if->best, analysis, replayed_peak);
+    uint64_t spare = (uint64_t)((double)excess(room, what_if->best_need) * (double)replayed_peak /
+                                (double)what_if->best->capacity);
+    if (analysis->findings[FINDING_LEAK].bytes)
+        what_if->gained = steps_until(&analysis->forecast, outlook->need + spare);
+    else if (outlook->climb)
+        what_if->gained = spare / outlook->climb;
+    if (what_if->best_need + outlook->climb <= room)
+        what_if->advice = ADVICE_SWITCH;
+    else
+        what_if->advice = most_room && what_if->best_need + outlook->climb > most_room
+                              ? ADVICE_NO_HELP
+                              : ADVICE_UNDECIDED;
+}
+
+/* A history past a trace's limits has no what-if. */
+bool what_if_run(struct what_if *what_if, const struct analysis *analysis) {
+    if (!analysis->device->has_history) return true;
+    struct contest *contest = calloc(1, sizeof *contest);
+    struct problem problem = {0};
+    if (!contest) return false;
+    bool done = write_traces(contest, what_if, analysis, &problem);
+    if (done && contest->trace.peak_requested) {
+        enter_all(contest, analysis->snapshot);
+        run_all(contest);
+        done = rank(what_if, contest);
+    }
+    if (done && what_if->best && analysis->when == AT_FAILURE)
+        advise_after_failure(what_if, analysis, contest->trace.peak_requested);
+    else if (done && what_if->best)
+        advise_to_save(what_if);
+    trace_destroy(&contest->trace);
+    trace_destroy(&contest->early_trace);
+    free(contest);
+    return done || problem.status == STATUS_BAD_INPUT;
+}
+
+struct setting_text trial_setting(const struct trial *trial) {
+    struct setting_text setting = {"kintsu run"};
+    bool expandable = trial->allocator == ALLOCATOR_PYTORCH_EXPANDABLE;
+    if (trial->allocator == ALLOCATOR_KINTSU) return setting;
+    if (trial->max_split_size)
+        (void)snprintf(setting.text, sizeof setting.text, "%smax_split_size_mb:%" PRIu64,
+                       expandable ? "expandable_segments:True," : "", trial->max_split_size / MIB);
+    else
+        (void)snprintf(setting.text, sizeof setting.text, "expandable_segments:%s",
+                       expandable ? "True" : "False");
+    return setting;
+}

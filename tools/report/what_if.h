@@ -1,0 +1,51 @@
+/* Replays a history under each allocator, and says which would help. */
+#ifndef KINTSU_TOOLS_WHAT_IF_H
+#define KINTSU_TOOLS_WHAT_IF_H
+
+#include "findings.h"
+
+#define WHAT_IF_MAX_EVENTS 300000 /* Of a longer history, those around its peak are replayed. */
+#define WHAT_IF_MAX_TRIALS 12
+
+struct trial {
+    enum allocator allocator;
+    uint64_t max_split_size;
+    uint32_t effort;  /* Orders the trials by what they ask of the user. */
+    bool frees_early; /* The blocks of the carry-over. */
+    bool is_current;  /* The input was made so. */
+
+    uint64_t peak_reserved; /* With memory to spare. */
+    uint64_t capacity;      /* It finished under this, and under every larger limit tried. */
+    uint64_t smallest;      /* It finished under this too. */
+};
+
+enum advice {
+    ADVICE_STAY,      /* Nothing failed, and nothing needs much less. */
+    ADVICE_SHARE,     /* The same, but `best` leaves far more to other processes. */
+    ADVICE_SWITCH,    /* To `best`. After a failure, that gets further. */
+    ADVICE_NO_HELP,   /* It fails under every allocator. */
+    ADVICE_UNDECIDED, /* That depends on a cap that is not known. */
+};
+
+struct what_if {
+    struct trial trials[WHAT_IF_MAX_TRIALS]; /* The smallest capacity first. */
+    uint32_t count;                          /* Zero if there is no history to replay. */
+    const struct trial *best;                /* Of those that change no code. */
+    enum advice advice;
+    uint64_t best_need; /* Its capacity, scaled for what would have followed a failure. */
+    uint64_t gained;    /* Steps of a leak, or rounds of a climb, that it adds after a failure. */
+    uint32_t events;    /* That were replayed. */
+    bool is_partial;    /* The replay began in the middle, on a heap without holes. */
+    bool lacks_kintsu;  /* Its replay took too long. */
+};
+
+/* Takes a zeroed `what_if`. False if there is no memory. */
+bool what_if_run(struct what_if *what_if, const struct analysis *analysis);
+
+/* What to set for it, as a user would type it. */
+struct setting_text {
+    char text[80];
+};
+struct setting_text trial_setting(const struct trial *trial);
+
+#endif

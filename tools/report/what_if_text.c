@@ -1,0 +1,96 @@
+#include "snapshot_output.h"
+
+#include <inttypes.h>
+
+static void print_name(FILE *to, const struct trial *trial) {
+    if (trial->allocator == ALLOCATOR_KINTSU)
+        SAY("kintsu");
+    else if (trial->allocator == ALLOCATOR_PYTORCH && !trial->max_split_size)
+        SAY("PyTorch's default");
+    else
+        SAY("%s", trial_setting(trial).text);
+}
+
+static void print_setting(FILE *to, const struct trial *trial) {
+    SAY(trial->allocator == ALLOCATOR_KINTSU ? "`%s`" : "PYTORCH_CUDA_ALLOC_CONF=%s",
+        trial_setting(trial).text);
+}
+
+/* Of the sweep, only the best. */
+static void print_table(FILE *to, const struct what_if *what_if) {
+    bool split_shown = what_if->best->max_split_size != 0;
+    SAY("\nReplayed, it finishes in so much memory, and with plenty reserves so much:\n");
+    for (uint32_t i = 0; i < what_if->count; i++) {
+        const struct trial *trial = &what_if->trials[i];
+        bool in_sweep = trial->max_split_size && !trial->is_current && !trial->frees_early;
+        if (in_sweep && split_shown && trial != what_if->best) continue;
+        split_shown |= in_sweep;
+        SAY("  %11s %11s  ", units(trial->capacity).text, units(trial->peak_reserved).text);
+        print_name(to, trial);
+        SAY("%s\n", trial->is_current    ? ", as recorded"
+                    : trial->frees_early ? ", with the carry-over deleted before the next step"
+                                         : "");
+    }
+}
+
+static void print_outlook(FILE *to, const struct analysis *analysis) {
+    const struct outlook *outlook = &analysis->outlook;
+    uint64_t asked = analysis->live_bytes[analysis->moment] + analysis->device->failure.bytes;
+    if (outlook->kind == OUTLOOK_CLIMBING)
+        SAY("That is up to the failed request, whose line had run %" PRIu32
+            " times, with %s more live each time.\n",
+            outlook->repeats, units(outlook->climb).text);
+    else if (outlook->need > asked)
+        SAY("That is up to the failed request. Going by an earlier step, this one would reach %s "
+            "live.\n",
+            units(outlook->need).text);
+}
+
+static void print_gain(FILE *to, const struct analysis *analysis, const struct what_if *what_if) {
+    print_setting(to, what_if->best);
+    if (analysis->findings[FINDING_LEAK].bytes)
+        SAY(" gets past this request, but the leak ends it about %" PRIu64 " step%s later.\n",
+            what_if->gained, what_if->gained == 1 ? "" : "s");
+    else if (analysis->outlook.kind == OUTLOOK_CLIMBING)
+        SAY(" helps only if that line runs at most %" PRIu64 " more time%s.\n", what_if->gained,
+            what_if->gained == 1 ? "" : "s");
+    else if (analysis->outlook.kind == OUTLOOK_AS_BEFORE)
+        SAY(" should get through this step, in %s. A later one may need more.\n",
+            units(what_if->best_need).text);
+    else
+        SAY(" gets past this request. Nothing shows what would come after it.\n");
+}
+
+void what_if_print_text(FILE *to, const struct device_report *report) {
+    const struct what_if *what_if = &report->what_if;
+    const struct analysis *analysis = &report->analysis;
+    print_table(to, what_if);
+    if (analysis->when == AT_FAILURE) print_outlook(to, analysis);
+    struct units_text need = units(what_if->best_need + analysis->outlook.climb);
+    if (what_if->advice == ADVICE_NO_HELP) {
+        SAY("No allocator would help: to go on it takes %s, so less has to be live.\n", need.text);
+    } else if (what_if->advice == ADVICE_UNDECIDED) {
+        SAY("To go on it takes %s at best. Give the error message too, or --capacity, to see if "
+            "that fits.\n",
+            need.text);
+    } else if (what_if->advice == ADVICE_STAY) {
+        SAY("No other allocator needs much less.\n");
+    } else if (what_if->advice == ADVICE_SHARE) {
+        SAY("None needs much less. To leave more to other processes, use ");
+        print_setting(to, what_if->best);
+        SAY(".\n");
+    } else if (analysis->when == AT_FAILURE) {
+        print_gain(to, analysis, what_if);
+    } else {
+        SAY("If memory is short, use ");
+        print_setting(to, what_if->best);
+        SAY(".\n");
+    }
+    if (what_if->is_partial)
+        SAY("The replay has only %" PRIu32
+            " events and starts with no holes, so it understates what "
+            "PyTorch needs.\n",
+            what_if->events);
+    if (what_if->lacks_kintsu)
+        SAY("kintsu's replay took too long: try `kintsu replay --smallest-limit`.\n");
+}
