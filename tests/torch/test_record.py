@@ -388,6 +388,18 @@ def test_signals_are_heard_when_another_thread_started_cuda(job):
     assert live_mib(job.load()) == 30
 
 
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", -signal.SIGTERM), ("SIGINT", 0)])
+def test_a_signal_during_the_last_write_does_not_lose_it(job, name, status):
+    code = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        kept = block(30)
+        os.fsync = lambda _: (os.kill(os.getpid(), signal.{name}), time.sleep(1))
+    """
+    job.run(code, status=status)
+    assert job.files() == ["m.pickle"]
+    assert (why(job.load()), live_mib(job.load())) == (("exit", None), 30)
+
+
 # ---- Exits and processes ----
 
 
@@ -531,7 +543,7 @@ def test_the_programs_own_history_is_as_it_asked_and_ours_is_whole(job, before, 
 def test_a_smaller_ring_of_the_programs_leaves_no_gap_in_the_history(job):
     code = """
         for _ in range(500): block(1)
-        torch.cuda.memory._record_memory_history(True, trace_alloc_max_entries=30)
+        torch.cuda.memory._record_memory_history(stacks="python", max_entries=30)
         for _ in range(500): block(0.5)
     """
     job.run(code, ["--events", "400"])

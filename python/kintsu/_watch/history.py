@@ -81,9 +81,9 @@ class History:
 
     def _note_turn(self, asked: dict[str, Any]) -> None:
         self._programs_turn = bool(asked["enabled"])
-        complete = asked["enabled"] in ("all", True) and asked.get("record_cuda", True)
-        size = asked.get("max_entries", asked.get("trace_alloc_max_entries", 0))
-        self._capacity = size if complete and not asked.get("skip_actions") else 0
+        # The old form, with True, is not trusted: PyTorch 2.1 mixes up its arguments.
+        complete = asked["enabled"] == "all" and asked.get("record_cuda", True)
+        self._capacity = asked["max_entries"] if complete and not asked.get("skip_actions") else 0
 
     def _hand_over(self, call: Callable[[], Any], asked: dict[str, Any]) -> Any:
         if self._programs_turn and asked["enabled"]:

@@ -111,18 +111,25 @@ class Recorder:
     def _on_exit(self, patience_s: float | None) -> None:
         if not self._open:
             return
-        try:
-            self._signals.close()
-            if self._ask(lambda: self._save_ending("exit", None), patience_s):
-                # A daemon that Python's shutdown catches inside PyTorch aborts the process.
-                self._open = False
-                self._requests.put((None, None))
-                self._thread.join(patience_s)
-        except KeyboardInterrupt:
-            say("gave up on the last snapshot")
+        # A launcher may repeat the signal that began the exit, so one interruption is not enough.
+        for word in ("still saving a snapshot: interrupt again to go without", "gave up on it"):
+            try:
+                self._finish(patience_s)
+                break
+            except (KeyboardInterrupt, SystemExit):
+                say(word)
         if self._ooms_saved and self.main_file:  # Again, below the traceback.
             times = "" if self._ooms == 1 else f" {self._ooms} times"
             say(f"memory ran out{times}. To see why: {report_line([self.main_file])}")
+
+    def _finish(self, patience_s: float | None) -> None:
+        self._signals.catch_up()
+        saved = self._ask(lambda: self._save_ending("exit", None), patience_s)
+        self._signals.close()
+        self._open = False
+        if saved:  # A daemon that Python's shutdown catches inside PyTorch aborts the process.
+            self._requests.put((None, None))
+            self._thread.join(patience_s)
 
     def _ask(self, job: Callable[[], None], patience_s: float | None) -> bool:
         # The collector may run the program's finalizers in any thread, the recorder's included.

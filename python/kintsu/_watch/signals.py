@@ -26,7 +26,7 @@ ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # so that a signal is judged by the handler that it met, whatever that handler did next.
 _ARRIVED, _STAND_IN_RAN, _NOW_DEFAULT, _NOW_HANDLED = 0x00, 0x40, 0x80, 0xC0
 _NUMBER = 0x3F
-_STOP = _NOW_HANDLED
+_CATCH_UP, _STOP = _NOW_DEFAULT, _NOW_HANDLED  # With no number.
 
 _python = ctypes.PyDLL(None)
 _python.PyOS_getsig.restype = _python.PyOS_setsig.restype = ctypes.c_void_p
@@ -65,7 +65,7 @@ class Signals:
         self._real = _signal.signal, _signal.getsignal, _signal.set_wakeup_fd
         self._listener: threading.Thread | None = None
         self._closed = False
-        self._survived = threading.Semaphore(0)
+        self._survived, self._caught_up = threading.Semaphore(0), threading.Semaphore(0)
         self._masks: dict[int, Any] = {}  # Of the threads that are forking.
 
     def start(self, then: Callable[[bool], None]) -> None:
@@ -91,8 +91,13 @@ class Signals:
         if nudge:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
+    def catch_up(self) -> None:
+        """Return once the signals so far have been dealt with."""
+        if self._listener:
+            self._post(_CATCH_UP)
+            self._await(self._caught_up)
+
     def close(self) -> None:
-        """Return once the signals so far have been dealt with. Those after are the program's."""
         self._closed = True
         listener = self._listener
         if listener and _is_main_thread():
@@ -181,10 +186,15 @@ class Signals:
     def _stand_in(self, number: int, _: Any) -> None:
         self._post(_STAND_IN_RAN | number)  # The wakeup descriptor may be the program's.
         # The program must get no further than it would have.
-        while number in ENDING and not self._survived.acquire(timeout=1):
-            if not (self._listener and self._listener.is_alive()):  # It has closed the pipe.
-                self._die(number)
-                return
+        if number in ENDING and not self._await(self._survived):
+            self._die(number)
+
+    def _await(self, answer: threading.Semaphore) -> bool:
+        """False if the listener is gone, as when the program has closed all descriptors."""
+        while not answer.acquire(timeout=1):
+            if not (self._listener and self._listener.is_alive()):
+                return False
+        return True
 
     def _listen(self) -> None:
         default: set[int] = set()
@@ -195,6 +205,8 @@ class Signals:
                 kind, number = byte & ~_NUMBER, byte & _NUMBER
                 if byte == _STOP:
                     return
+                if byte == _CATCH_UP:
+                    self._caught_up.release()
                 if number not in self._numbers:
                     continue
                 if kind == _NOW_DEFAULT:
