@@ -171,6 +171,17 @@ def test_samples_show_growth_outside_the_allocator_on_the_events_clock(job):
         assert 320 * MIB <= own[-1] - own[0] < 400 * MIB
 
 
+def test_one_stalled_sample_does_not_thin_out_the_next(job):
+    code = """
+        ask, stalls = torch.cuda.mem_get_info, [0.5]
+        torch.cuda.mem_get_info = lambda d: time.sleep(stalls.pop() if stalls else 0) or ask(d)
+        kept = block(30)
+        time.sleep(3)
+    """
+    job.run(code, ["--interval", "20"])
+    assert len(job.load()["kintsu"]["devices"][0]["samples"]) > 4
+
+
 def test_samples_stay_few_and_cover_a_long_run_evenly():
     series = Series(length=64)
     for sample in range(100_000):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import collections
 import contextlib
 import functools
 import os
@@ -145,15 +146,16 @@ class Recorder:
 
     def _serve(self) -> None:
         self._sampler.exempt_thread()
-        pause_s = self._settings.interval_s
+        # The least of a few, since one slow sample has only waited for the GIL or the driver.
+        costs_s = collections.deque([0.0], maxlen=5)
         while True:
+            pause_s = max(self._settings.interval_s, min(costs_s) / _TIME_SHARE)
             try:
                 job, done = self._requests.get(timeout=pause_s)
             except queue.Empty:
                 began = time.monotonic()
                 self._attempt(self._sampler.sample, "take a sample")
-                slow_s = min((time.monotonic() - began) / _TIME_SHARE, 2)
-                pause_s = max(self._settings.interval_s, slow_s)
+                costs_s.append(time.monotonic() - began)
                 continue
             if not job:
                 return
