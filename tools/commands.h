@@ -7,6 +7,7 @@
 enum exit_status command_run(int argc, char **argv);
 enum exit_status command_record(int argc, char **argv);
 enum exit_status command_report(int argc, char **argv);
+enum exit_status command_diff(int argc, char **argv);
 enum exit_status command_replay(int argc, char **argv);
 enum exit_status command_options(int argc, char **argv);
 

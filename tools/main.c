@@ -15,6 +15,7 @@ static const struct command {
     {"run", "start a program with kintsu under its PyTorch and CuPy", command_run},
     {"record", "start a program, and save snapshots of its PyTorch's memory", command_record},
     {"report", "say why GPU memory ran out, from a message, a log or a snapshot", command_report},
+    {"diff", "say what grew between two snapshots", command_diff},
     {"replay", "run allocation traces through the allocator, with or without a GPU",
      command_replay},
     {"options", "list the allocator's options", command_options},

@@ -85,17 +85,30 @@ static uint32_t end_of_releases(const struct snapshot_device *device, uint32_t f
     return end;
 }
 
-/* One empty_cache() hands back many segments too, so it takes more than was ever held at once. */
+/* Whether the event at `index`, after a release, fetches or fails from that release's stack. */
+static bool is_retry(const struct snapshot_device *device, uint32_t index) {
+    const struct event *events = device->events.items;
+    uint32_t stack = device->changes.items[events[index - 1].index].stack;
+    if (index + 1 == device->failure.moment) return true;
+    return index < device->events.count && events[index].kind == EVENT_FETCHED &&
+           device->changes.items[events[index].index].stack == stack;
+}
+
+/* One empty_cache() hands back many segments too, so it takes more than was ever held at once.
+ * PyTorch also empties its cache by itself at the limit, from the stack that then fetches. Before a
+ * failure that is only a symptom. */
 static void find_churn(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     const struct event *events = device->events.items;
     struct finding *churn = &analysis->findings[FINDING_CHURN];
     uint32_t before_fetch = 0;
+    uint32_t at_limit = 0;
     for (uint32_t i = 0; i < device->events.count; i++) {
         if (events[i].kind == EVENT_FETCHED) before_fetch = churn->count;
         if (events[i].kind != EVENT_RELEASED) continue;
         bool stitching;
         uint32_t end = end_of_releases(device, i, &stitching);
+        if (!stitching && is_retry(device, end)) at_limit += end - i;
         for (; !stitching && i < end; i++) {
             const struct segment *segment = &device->changes.items[events[i].index];
             finding_add(churn, analysis->snapshot->stacks.list.items[segment->stack].site,
@@ -103,7 +116,9 @@ static void find_churn(struct analysis *analysis) {
         }
         i = end - 1;
     }
+    analysis->churn_is_at_limit = at_limit > churn->count / 2;
     if (before_fetch < CHURN_RELEASES ||
+        (analysis->churn_is_at_limit && analysis->when == AT_FAILURE) ||
         churn->bytes <= max_u64(analysis->most_reserved, analysis->most_live))
         churn->bytes = 0;
 }

@@ -69,6 +69,11 @@ struct outlook {
     uint32_t repeats;
 };
 
+/* Nothing says where a climb ends. An allocator helps only if it allows a quarter more rounds. */
+static inline uint32_t rounds_to_allow(const struct outlook *outlook) {
+    return (outlook->repeats + 3) / 4;
+}
+
 struct analysis {
     const struct snapshot *snapshot;
     const struct snapshot_device *device;
@@ -91,7 +96,7 @@ struct analysis {
     uint32_t point_count;
     struct pinned_hole holes[MAX_PINNED_HOLES]; /* The largest first. */
     uint32_t hole_count;
-    uint32_t idle_streams;
+    bool churn_is_at_limit;
 
     uint64_t leak_per_step;   /* Over the last three quarters of the steps. */
     uint64_t leak_usual_size; /* Of more than half of the blocks. Zero if there is none. */

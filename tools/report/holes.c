@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum {
+    DECISIVE_PERCENT = 3,
     SPLIT_PERCENT = 10,
     UNUSED_PERCENT = 25
 };
@@ -19,16 +20,21 @@ uint64_t largest_fit(const struct analysis *analysis, const struct device_sheet 
 /* ---- Fragmentation ---- */
 
 /* Holes between steps are harmless if the next step fills them. So they count only if they would
- * have served a request that failed, or if much was unused even at the peak. */
+ * have made up for a request that failed, or if much was unused even at the peak. Even a few count
+ * if all that the step needs would fit without them. */
 static bool holes_do_harm(const struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     const struct device_sheet *sheet = &analysis->sheet_judged;
+    const struct outlook *outlook = &analysis->outlook;
     bool failed = analysis->when == AT_FAILURE;
     uint64_t holes = sheet->split + (failed ? sheet->expandable : 0);
     uint64_t unused = excess(sheet->reserved, analysis->findings[FINDING_PEAK].bytes);
-    if (holes < max_u64(NOTABLE_BYTES, percent_of(sheet->reserved, SPLIT_PERCENT))) return false;
-    return failed ? holes >= device->failure.bytes
-                  : device->has_history && unused >= percent_of(sheet->reserved, UNUSED_PERCENT);
+    bool would_fit = failed && outlook->need + outlook->climb <= analysis->capacity;
+    if (holes < max_u64(NOTABLE_BYTES,
+                        percent_of(sheet->reserved, would_fit ? DECISIVE_PERCENT : SPLIT_PERCENT)))
+        return false;
+    if (failed) return holes + excess(analysis->capacity, sheet->reserved) >= device->failure.bytes;
+    return device->has_history && unused >= percent_of(sheet->reserved, UNUSED_PERCENT);
 }
 
 static void keep_if_large(struct analysis *analysis, struct pinned_hole hole) {
@@ -95,7 +101,6 @@ static bool find_stranded(struct analysis *analysis, const struct layout *layout
     for (const struct layout_piece *hole = layout_first(&layout->holes); hole;
          hole = layout_next(hole)) {
         if (hole->kind <= HOLE_POOLED) continue;
-        analysis->idle_streams += !idle[hole->is.stream];
         idle[hole->is.stream] += hole->is.size;
         if (idle[hole->is.stream] > idle[ordinary]) ordinary = hole->is.stream;
     }

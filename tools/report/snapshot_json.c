@@ -129,7 +129,7 @@ static void put_what_if(struct writer to, const struct device_report *report) {
     bool switches = what_if->advice == ADVICE_SWITCH || what_if->advice == ADVICE_SHARE;
     put_text(to, "advice", advice[what_if->advice]);
     put_text(to, "setting", switches ? trial_setting(what_if->best).text : NULL);
-    put_count(to, "need", what_if->best_need + analysis->outlook.climb);
+    put_count(to, "need", what_if->need);
     put_count_if(to, "steps_gained",
                  switches && analysis->when == AT_FAILURE && analysis->findings[FINDING_LEAK].bytes,
                  what_if->gained);

@@ -22,6 +22,14 @@ void device_print_text(FILE *to, const struct device_report *report);
 
 void what_if_print_text(FILE *to, const struct device_report *report);
 
+/* The lines that add up to what is reserved. */
+#define SHEET_LINES 7
+struct sheet_line {
+    uint64_t bytes;
+    const char *meaning;
+};
+struct sheet_line sheet_line(const struct device_sheet *sheet, int index);
+
 /* With no line ending. */
 void site_print_text(FILE *to, const struct stacks *stacks, const struct site *site);
 

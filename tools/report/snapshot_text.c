@@ -68,9 +68,8 @@ static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes
     if (analysis->leak_usual_size && analysis->findings[FINDING_LEAK].holders->site->label)
         SAY(", mostly in blocks of %" PRIu64 " bytes", analysis->leak_usual_size);
     uint64_t left = steps_until(&analysis->forecast, analysis->capacity);
-    if (analysis->capacity && left)
-        SAY(". Even a perfect allocator runs out %" PRIu64 " step%s later", left,
-            left > 1 ? "s" : "");
+    if (analysis->capacity && left > 1)
+        SAY(". Even a perfect allocator runs out %" PRIu64 " steps later", left);
     SAY(".\n");
 }
 
@@ -146,12 +145,6 @@ static void print_second_set(FILE *to, const struct analysis *analysis) {
         "next.\n");
 }
 
-static bool empties_cache(const struct analysis *analysis) {
-    const struct site *site = analysis->findings[FINDING_CHURN].holders->site;
-    return analysis->snapshot->allocator == ALLOCATOR_KINTSU || site->label ||
-           strstr(stacks_text(&analysis->snapshot->stacks, site->library.function), "empty_cache");
-}
-
 static void print_finding(FILE *to, const struct analysis *analysis, enum finding_kind kind,
                           bool alone) {
     SAY("\n");
@@ -163,8 +156,9 @@ static void print_finding(FILE *to, const struct analysis *analysis, enum findin
     if (kind == FINDING_FRAGMENTATION) print_fits(to, analysis);
     if (kind == FINDING_PEAK && analysis->second_set.older_bytes)
         print_second_set(to, analysis);
-    else if (kind == FINDING_CHURN && analysis->when == AT_FAILURE && !empties_cache(analysis))
-        SAY("PyTorch does that each time it reaches its limit, so it ends with the shortage.\n");
+    else if (kind == FINDING_CHURN && analysis->churn_is_at_limit && analysis->capacity)
+        SAY("The job is at its limit, where that is the price of going on. See the replays "
+            "below.\n");
     else if (kind != FINDING_PEAK || (analysis->when == AT_FAILURE && alone))
         SAY("%s\n", remedies[kind]);
 }
@@ -178,23 +172,23 @@ static void print_verdict(FILE *to, const struct device_report *report) {
     if (analysis->when == AT_FAILURE) SAY("out of memory; ");
     for (int kind = 0; kind < FINDING_PEAK; kind++)
         if (analysis->findings[kind].bytes) SAY("%s%s", found++ ? ", " : "", finding_names[kind]);
+    bool is_tight = analysis->device->has_segments && report->what_if.advice == ADVICE_STAY;
     bool too_large = analysis->capacity && analysis->device->failure.bytes > analysis->capacity;
     if (!found && analysis->when == AT_FAILURE)
         SAY(too_large ? "the request alone is too large" : "live memory is what fills it");
     else if (!found && analysis->steps.count)
-        SAY("no leak%s in %" PRIu32 " steps",
-            analysis->device->has_segments ? " and no fragmentation" : "", analysis->steps.count);
+        SAY("no leak%s in %" PRIu32 " steps", is_tight ? " and no fragmentation" : "",
+            analysis->steps.count);
     else if (!found)
-        SAY("no loop was found in it, so it cannot show a leak");
+        SAY("it has no loop of four steps or more, so it cannot show a leak");
+    if (report->what_if.advice == ADVICE_SWITCH && report->what_if.saving)
+        SAY(". It could do with %s less", units(report->what_if.saving).text);
     if (report->what_if.advice == ADVICE_NO_HELP) SAY(". No allocator would help");
     SAY(".\n");
 }
 
-static void print_sheet(FILE *to, const struct device_sheet *sheet, const char *when) {
-    const struct {
-        uint64_t bytes;
-        const char *meaning;
-    } lines[] = {
+struct sheet_line sheet_line(const struct device_sheet *sheet, int index) {
+    const struct sheet_line lines[SHEET_LINES] = {
         {sheet->requested, "live blocks, as asked for"},
         {sheet->rounding, "their rounding"},
         {sheet->pending, "freed, but waiting for another stream"},
@@ -203,9 +197,15 @@ static void print_sheet(FILE *to, const struct device_sheet *sheet, const char *
         {sheet->expandable, "free, in expandable segments, which inactive_split leaves out"},
         {sheet->cached, "free, in unused segments, which inactive_split leaves out"},
     };
+    return lines[index];
+}
+
+static void print_sheet(FILE *to, const struct device_sheet *sheet, const char *when) {
     SAY("\n%s, %s was reserved:\n", when, units(sheet->reserved).text);
-    for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
-        if (lines[i].bytes) SAY("  %11s  %s\n", units(lines[i].bytes).text, lines[i].meaning);
+    for (int i = 0; i < SHEET_LINES; i++) {
+        struct sheet_line line = sheet_line(sheet, i);
+        if (line.bytes) SAY("  %11s  %s\n", units(line.bytes).text, line.meaning);
+    }
     if (sheet->largest_hole)
         SAY("The largest free block was %s.\n", units(sheet->largest_hole).text);
 }

@@ -216,58 +216,63 @@ static bool rank(struct what_if *what_if, const struct contest *contest) {
     return true;
 }
 
-static void advise_to_save(struct what_if *what_if) {
+/* A replay leaves out empty_cache(), so the program may have held less than its model. */
+static void advise_to_save(struct what_if *what_if, const struct analysis *analysis) {
     const struct trial *best = what_if->best;
     uint64_t enough =
         best->capacity + percent_of(best->capacity, WORTHWHILE_PERCENT) + LARGE_SEGMENT;
     what_if->advice = ADVICE_SWITCH;
-    what_if->best_need = best->capacity;
-    for (const struct trial *trial = what_if->trials; trial < what_if->trials + what_if->count;
-         trial++)
-        if (trial->is_current && trial->capacity <= enough)
-            what_if->advice = holds_far_more(trial, best) ? ADVICE_SHARE : ADVICE_STAY;
+    what_if->need = best->capacity;
+    for (uint32_t i = 0; i < what_if->count; i++) {
+        struct trial recorded = what_if->trials[i];
+        if (!recorded.is_current) continue;
+        what_if->saving = excess(recorded.capacity, best->capacity);
+        recorded.peak_reserved = min_u64(recorded.peak_reserved, analysis->most_reserved);
+        if (recorded.capacity <= enough)
+            what_if->advice = holds_far_more(&recorded, best) ? ADVICE_SHARE : ADVICE_STAY;
+    }
 }
 
-/* A replay proves only that the failed request would pass. An allocator is taken to lose the same
- * share on whatever the outlook adds. */
-static uint64_t need_of(const struct trial *trial, const struct analysis *analysis,
-                        uint64_t replayed_peak) {
-    uint64_t asked = analysis->live_bytes[analysis->moment] + analysis->device->failure.bytes;
-    double more =
-        (double)(analysis->outlook.need - asked) * (double)trial->capacity / (double)replayed_peak;
-    return trial->capacity + (uint64_t)fmin(more, (double)SNAPSHOT_MAX_ADDRESS);
+/* A replay proves only that the failed request would pass. So the allocator must also hold the rest
+ * of that step, and one more step of a leak or some rounds of a climb, losing the same share on
+ * those. */
+static void judge_after_failure(struct what_if *what_if, const struct analysis *analysis,
+                                uint64_t replayed_peak, uint64_t room) {
+    const struct outlook *outlook = &analysis->outlook;
+    bool leaks = analysis->findings[FINDING_LEAK].bytes != 0;
+    double share = (double)what_if->best->capacity / (double)replayed_peak;
+    double live = leaks ? analysis->forecast.need + analysis->forecast.rate
+                        : (double)outlook->need + (double)outlook->climb * rounds_to_allow(outlook);
+    what_if->need = max_u64(what_if->best->capacity,
+                            (uint64_t)fmin(live * share, (double)SNAPSHOT_MAX_ADDRESS));
+    uint64_t usable = (uint64_t)((double)room / share);
+    if (leaks)
+        what_if->gained = steps_until(&analysis->forecast, usable);
+    else if (outlook->climb)
+        what_if->gained = excess(usable, outlook->need) / outlook->climb;
 }
 
-/* Without a capacity, the cap lay between the most that was
- * reserved and what the request would have made of it. */
+/* Without a capacity, the cap lay between the most that was reserved and what the request would
+ * have made of it. */
 static void advise_after_failure(struct what_if *what_if, const struct analysis *analysis,
                                  uint64_t replayed_peak) {
-    const struct outlook *outlook = &analysis->outlook;
+    const struct snapshot_device *device = analysis->device;
     uint64_t room = analysis->capacity ? analysis->capacity : analysis->most_reserved;
-    uint64_t most_room =
-        analysis->capacity || !analysis->device->has_segments
-            ? analysis->capacity
-            : analysis->sheet_judged.reserved + analysis->device->failure.bytes + LARGE_SEGMENT;
+    uint64_t most_room = analysis->capacity;
+    if (!most_room && device->has_segments)
+        most_room = analysis->sheet_judged.reserved + device->failure.bytes + LARGE_SEGMENT;
+    judge_after_failure(what_if, analysis, replayed_peak, room);
     /* One that asks less of the user is no better unless it fits, and the one that failed is no
      * answer, whatever its model says. */
-    if (what_if->best->is_current ||
-        need_of(what_if->best, analysis, replayed_peak) + outlook->climb > room)
+    if (what_if->best->is_current || what_if->need > room) {
         for (uint32_t i = what_if->count; i--;)
             if (!what_if->trials[i].frees_early && !what_if->trials[i].is_current)
                 what_if->best = &what_if->trials[i];
-    what_if->best_need = need_of(what_if->best, analysis, replayed_peak);
-    uint64_t spare = (uint64_t)((double)excess(room, what_if->best_need) * (double)replayed_peak /
-                                (double)what_if->best->capacity);
-    if (analysis->findings[FINDING_LEAK].bytes)
-        what_if->gained = steps_until(&analysis->forecast, outlook->need + spare);
-    else if (outlook->climb)
-        what_if->gained = spare / outlook->climb;
-    if (what_if->best_need + outlook->climb <= room)
-        what_if->advice = ADVICE_SWITCH;
-    else
-        what_if->advice = most_room && what_if->best_need + outlook->climb > most_room
-                              ? ADVICE_NO_HELP
-                              : ADVICE_UNDECIDED;
+        judge_after_failure(what_if, analysis, replayed_peak, room);
+    }
+    what_if->advice = what_if->need <= room                    ? ADVICE_SWITCH
+                      : most_room && what_if->need > most_room ? ADVICE_NO_HELP
+                                                               : ADVICE_UNDECIDED;
 }
 
 /* A history past a trace's limits has no what-if. */
@@ -285,7 +290,7 @@ bool what_if_run(struct what_if *what_if, const struct analysis *analysis) {
     if (done && what_if->best && analysis->when == AT_FAILURE)
         advise_after_failure(what_if, analysis, contest->trace.peak_requested);
     else if (done && what_if->best)
-        advise_to_save(what_if);
+        advise_to_save(what_if, analysis);
     trace_destroy(&contest->trace);
     trace_destroy(&contest->early_trace);
     free(contest);

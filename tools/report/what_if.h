@@ -32,11 +32,12 @@ struct what_if {
     uint32_t count;                          /* Zero if there is no history to replay. */
     const struct trial *best;                /* Of those that change no code. */
     enum advice advice;
-    uint64_t best_need; /* Its capacity, scaled for what would have followed a failure. */
-    uint64_t gained;    /* Steps of a leak, or rounds of a climb, that it adds after a failure. */
-    uint32_t events;    /* That were replayed. */
-    bool is_partial;    /* The replay began in the middle, on a heap without holes. */
-    bool lacks_kintsu;  /* Its replay took too long. */
+    uint64_t need;     /* Its capacity, scaled for what would have followed a failure. */
+    uint64_t saving;   /* On the capacity of the recorded one, if nothing failed. */
+    uint64_t gained;   /* Steps of a leak, or rounds of a climb, that it adds after a failure. */
+    uint32_t events;   /* That were replayed. */
+    bool is_partial;   /* The replay began in the middle, on a heap without holes. */
+    bool lacks_kintsu; /* Its replay took too long. */
 };
 
 /* Takes a zeroed `what_if`. False if there is no memory. */

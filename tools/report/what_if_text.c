@@ -56,7 +56,7 @@ static void print_gain(FILE *to, const struct analysis *analysis, const struct w
             what_if->gained == 1 ? "" : "s");
     else if (analysis->outlook.kind == OUTLOOK_AS_BEFORE)
         SAY(" should get through this step, in %s. A later one may need more.\n",
-            units(what_if->best_need).text);
+            units(what_if->need).text);
     else
         SAY(" gets past this request. Nothing shows what would come after it.\n");
 }
@@ -66,8 +66,13 @@ void what_if_print_text(FILE *to, const struct device_report *report) {
     const struct analysis *analysis = &report->analysis;
     print_table(to, what_if);
     if (analysis->when == AT_FAILURE) print_outlook(to, analysis);
-    struct units_text need = units(what_if->best_need + analysis->outlook.climb);
-    if (what_if->advice == ADVICE_NO_HELP) {
+    struct units_text need = units(what_if->need);
+    if (what_if->advice == ADVICE_NO_HELP && analysis->outlook.kind == OUTLOOK_CLIMBING &&
+        !analysis->findings[FINDING_LEAK].bytes) {
+        SAY("No allocator would help, unless that was about its last run: %" PRIu32
+            " more would take %s.\n",
+            rounds_to_allow(&analysis->outlook), need.text);
+    } else if (what_if->advice == ADVICE_NO_HELP) {
         SAY("No allocator would help: to go on it takes %s, so less has to be live.\n", need.text);
     } else if (what_if->advice == ADVICE_UNDECIDED) {
         SAY("To go on it takes %s at best. Give the error message too, or --capacity, to see if "
