@@ -179,7 +179,7 @@ kintsu_generation kintsu_generation_current(void) {
 /* ---- Ending. Every device is locked, so that a generation ends on all of them at once. ---- */
 
 static void destroy(struct generation *generation) {
-    if (recorder_is_on()) recorder_step(depth_of(generation));
+    if (recorder_is_on()) recorder_step(depth_of(generation), 0);
     LIST_EACH(notes, notes, &generation->members, member) {
         move_member(notes, generation->parent);
     }

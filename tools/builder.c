@@ -78,6 +78,17 @@ static uint32_t life_at(struct builder *builder, uint64_t device, uint64_t addre
                : NEVER;
 }
 
+const struct life *builder_life_at(struct builder *builder, uint64_t device, uint64_t address) {
+    uint32_t index = life_at(builder, device, address);
+    return index == NEVER ? NULL : &builder->snapshot->devices[device].lives.items[index];
+}
+
+bool builder_lend(struct builder *builder, uint64_t device, uint64_t address, uint64_t size) {
+    struct snapshot_device *own = enter(builder, device);
+    return own && is_in_range(builder, address, size) &&
+           OR_NO_MEMORY(VECTOR_PUSH(own->loans, (struct loan){address, size, own->lives.count}));
+}
+
 static bool add_life(struct builder *builder, uint64_t device, struct new_block block,
                      uint32_t born) {
     struct snapshot_device *own = &builder->snapshot->devices[device];
@@ -200,6 +211,12 @@ bool builder_fetch(struct builder *builder, uint64_t device, struct new_segment 
 
 bool builder_release(struct builder *builder, uint64_t device, struct new_segment segment) {
     return add_change(builder, device, segment, EVENT_RELEASED);
+}
+
+bool builder_older_segment(struct builder *builder, uint64_t device, struct new_segment from) {
+    struct segment segment;
+    struct snapshot_device *own = make_segment(builder, device, from, &segment);
+    return own && OR_NO_MEMORY(VECTOR_PUSH(own->segments, segment));
 }
 
 bool builder_list_segment(struct builder *builder, uint64_t device, struct new_segment from,

@@ -72,6 +72,15 @@ bool builder_gauge(struct builder *builder, uint64_t device, struct gauge gauge)
 /* A block that was live before the first event. Unless one is known at its address, it is added. */
 bool builder_older_block(struct builder *builder, uint64_t device, struct new_block block);
 
+/* Likewise for a segment, in an input that has no list at its end. */
+bool builder_older_segment(struct builder *builder, uint64_t device, struct new_segment segment);
+
+/* The device's next block is stitched, and has these bytes of a segment. */
+bool builder_lend(struct builder *builder, uint64_t device, uint64_t address, uint64_t size);
+
+/* The block that has not died at that address, or NULL. The device is within the limit. */
+const struct life *builder_life_at(struct builder *builder, uint64_t device, uint64_t address);
+
 /* ---- The end ---- */
 
 /* For an input that lists what there is at its end. For a device with no such list, the segments

@@ -27,13 +27,14 @@ static const char usage[] =
     "  --fail-on KIND    exit with 1 on such a finding: leak, fragmentation, outside-growth,\n"
     "                    stranded, carry-over or churn. May be repeated\n"
     "  --max-peak SIZE   exit with 1 if more than this was ever live on a device\n"
+    "  --snapshot NUMBER in a recording, report as of that snapshot rather than of the end\n"
     "  --all             print every device of every file in full, not only the worst\n"
     "  --json            print one JSON object\n\n"
     "Exit status: 0 reported, 1 one of those checks failed, 2 bad usage or input.\n";
 
 struct settings {
     bool json, all;
-    uint64_t capacity, max_peak; /* Zero if not given. */
+    uint64_t capacity, max_peak, snapshot; /* Zero if not given. */
     bool fail_on[FINDING_PEAK];
 };
 
@@ -152,6 +153,7 @@ static void read_unless_snapshot(struct report *report, struct input *input, con
 
 static void read_snapshot(struct report *report, struct input *input) {
     struct problem problem = {0};
+    input->until_snapshot = report->settings.snapshot;
     struct snapshot *snapshot = input_read(input, &problem);
     uint32_t before = report->sections.count;
     for (uint32_t i = 0; snapshot && !problem.status && i < SNAPSHOT_MAX_DEVICES; i++)
@@ -225,6 +227,10 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
         return parse_size("--capacity", optarg, &settings->capacity, problem);
     case 'p':
         return parse_size("--max-peak", optarg, &settings->max_peak, problem);
+    case 's':
+        return (!optarg[strspn(optarg, "0123456789")] &&
+                (settings->snapshot = strtoull(optarg, NULL, 10))) ||
+               bad_input(problem, "--snapshot needs a number from 1 up, not \"%s\"", optarg);
     case 'f':
         for (int kind = 0; kind < FINDING_PEAK; kind++) {
             if (strcasecmp(optarg, finding_names[kind]) != 0) continue;
@@ -240,13 +246,11 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
 }
 
 enum exit_status command_report(int argc, char **argv) {
-    static const struct option flags[] = {{"capacity", required_argument, NULL, 'c'},
-                                          {"fail-on", required_argument, NULL, 'f'},
-                                          {"max-peak", required_argument, NULL, 'p'},
-                                          {"json", no_argument, NULL, 'j'},
-                                          {"all", no_argument, NULL, 'a'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option flags[] = {
+        {"capacity", required_argument, NULL, 'c'}, {"fail-on", required_argument, NULL, 'f'},
+        {"max-peak", required_argument, NULL, 'p'}, {"snapshot", required_argument, NULL, 's'},
+        {"json", no_argument, NULL, 'j'},           {"all", no_argument, NULL, 'a'},
+        {"help", no_argument, NULL, 'h'},           {0}};
     struct problem problem = {0};
     struct settings settings = {0};
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {

@@ -175,10 +175,34 @@ static void count_life(struct layout *layout, const struct life *life, bool pend
     }
 }
 
+static void vacate_ranges(struct layout *layout, const struct loan *ranges, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        vacate(layout, ranges[i].address, ranges[i].size);
+}
+
+static void vacate_life(struct layout *layout, uint32_t index) {
+    struct loan whole;
+    uint32_t count;
+    const struct loan *ranges = life_ranges(layout->device, index, &whole, &count);
+    vacate_ranges(layout, ranges, count);
+}
+
+/* All of it, or nothing. */
+static bool occupy_life(struct layout *layout, uint32_t index) {
+    struct loan whole;
+    uint32_t count;
+    const struct loan *ranges = life_ranges(layout->device, index, &whole, &count);
+    uint32_t done = 0;
+    while (done < count && occupy(layout, ranges[done].address, ranges[done].size))
+        done++;
+    if (done < count) vacate_ranges(layout, ranges, done);
+    return done == count;
+}
+
 static void add_life(struct layout *layout, uint32_t index, uint32_t moment) {
     const struct life *life = &layout->device->lives.items[index];
     count_life(layout, life, life->freed <= moment, 1);
-    layout->placed[index] = occupy(layout, life->address, life->held);
+    layout->placed[index] = occupy_life(layout, index);
 }
 
 static void undo(struct layout *layout, const struct event *event) {
@@ -196,7 +220,7 @@ static void undo(struct layout *layout, const struct event *event) {
         if (event->kind == EVENT_FREED)
             count_life(layout, life, false, 1);
         else if (layout->placed[event->index])
-            vacate(layout, life->address, life->held);
+            vacate_life(layout, event->index);
     }
 }
 
@@ -225,6 +249,9 @@ bool layout_open(struct layout *layout, const struct snapshot_device *device) {
 
 bool layout_work_out_end(struct snapshot_device *device) {
     struct layout layout = {.device = device, .moment = device->events.count};
+    for (uint32_t i = 0; i < device->segments.count; i++)
+        add_segment(&layout, device->segments.items[i]);
+    device->segments.count = 0;
     for (uint32_t i = 0; i < device->events.count; i++) {
         const struct event *event = &device->events.items[i];
         if (event->kind < EVENT_FETCHED) continue;

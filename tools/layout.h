@@ -45,7 +45,8 @@ const struct layout_piece *layout_next(const struct layout_piece *piece);
 /* NULL if the address is in none. */
 const struct layout_piece *layout_segment_at(const struct layout *layout, uint64_t address);
 
-/* Sets the segments and the sheet of a device from its history alone. */
+/* Sets the segments and the sheet of a device from its history, and the segments that it has,
+ * which are those from before that. */
 bool layout_work_out_end(struct snapshot_device *device);
 
 #endif

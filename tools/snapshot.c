@@ -14,6 +14,25 @@ uint32_t moment_at_time(const struct snapshot_device *device, uint64_t time_us) 
     return low;
 }
 
+const struct loan *life_ranges(const struct snapshot_device *device, uint32_t life,
+                               struct loan *whole, uint32_t *count) {
+    const struct loan *loans = device->loans.items;
+    uint32_t low = 0;
+    for (uint32_t high = device->loans.count; low < high;) {
+        uint32_t middle = low + (high - low) / 2;
+        if (loans[middle].life < life)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (*count = 0; low + *count < device->loans.count && loans[low + *count].life == life;)
+        ++*count;
+    *whole = (struct loan){device->lives.items[life].address, device->lives.items[life].held, life};
+    if (*count) return loans + low;
+    *count = 1;
+    return whole;
+}
+
 void snapshot_destroy(struct snapshot *snapshot) {
     if (!snapshot) return;
     for (int i = 0; i < SNAPSHOT_MAX_DEVICES; i++) {
@@ -22,6 +41,7 @@ void snapshot_destroy(struct snapshot *snapshot) {
         VECTOR_FREE(device->lives);
         VECTOR_FREE(device->events);
         VECTOR_FREE(device->changes);
+        VECTOR_FREE(device->loans);
         VECTOR_FREE(device->gauges);
         VECTOR_FREE(device->marks);
     }

@@ -25,6 +25,12 @@ struct life {
     uint32_t freed; /* From here until it died, it waited for other streams. */
 };
 
+/* Part of a stitched block, whose own address is in no segment. */
+struct loan {
+    uint64_t address, size;
+    uint32_t life;
+};
+
 /* Memory that the allocator holds. Expandable ones join when they touch, and may lose any part. */
 struct segment {
     uint64_t address, size;
@@ -83,6 +89,7 @@ struct snapshot_device {
     VECTOR(struct life) lives;       /* Those with a birth are in its order. */
     VECTOR(struct event) events;     /* That of moment m is at m - 1. */
     VECTOR(struct segment) changes;
+    VECTOR(struct loan) loans; /* In the order of their lives. */
     VECTOR(struct gauge) gauges;
     VECTOR(uint32_t) marks; /* The moments at which the input says that a step begins. */
     bool marks_are_hints;  /* They follow an optimizer's steps, of which a loop may have several. */
@@ -123,6 +130,10 @@ static inline bool device_was_used(const struct snapshot_device *device) {
 static inline bool is_alive_at(const struct life *life, uint32_t moment) {
     return life->born <= moment && moment < life->died;
 }
+
+/* The ranges that a block takes in the segments: its loans, or else `whole`, which is set. */
+const struct loan *life_ranges(const struct snapshot_device *device, uint32_t life,
+                               struct loan *whole, uint32_t *count);
 
 /* How many events came before that time. */
 uint32_t moment_at_time(const struct snapshot_device *device, uint64_t time_us);

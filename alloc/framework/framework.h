@@ -138,8 +138,9 @@ KINTSU_API void kintsu_framework_set_site_source(const kintsu_site_source *sourc
 
 KINTSU_API uint64_t kintsu_framework_last_serial(void);
 
-/* Blocks note how many steps had been marked when they were allocated. */
-KINTSU_API void kintsu_framework_mark_step(void);
+/* Blocks note how many steps had been marked when they were allocated. `optimizer` tells apart
+ * those that mark steps, and is zero when the program does. */
+KINTSU_API void kintsu_framework_mark_step(uint64_t optimizer);
 KINTSU_API uint64_t kintsu_framework_steps(void);
 
 /* Tells a recording that one of the framework's own generations has ended. The outermost is 1. */

@@ -24,13 +24,13 @@ uint64_t kintsu_framework_last_serial(void) {
     return last_serial;
 }
 
-void kintsu_framework_mark_step(void) {
+void kintsu_framework_mark_step(uint64_t optimizer) {
     steps++;
-    kintsu_recording_mark_step();
+    if (recorder_is_on()) recorder_step(0, optimizer);
 }
 
 void kintsu_framework_mark_generation(uint32_t depth) {
-    if (recorder_is_on()) recorder_step(depth);
+    if (recorder_is_on()) recorder_step(depth, 0);
 }
 
 uint64_t kintsu_framework_steps(void) {

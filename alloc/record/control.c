@@ -163,7 +163,7 @@ kintsu_status kintsu_recording_snapshot(void) {
 }
 
 void kintsu_recording_mark_step(void) {
-    if (recorder_is_on()) recorder_step(0);
+    if (recorder_is_on()) recorder_step(0, 0);
 }
 
 const char *kintsu_recording_path(char *text, size_t capacity) {

@@ -56,7 +56,7 @@ enum record_kind {
     RECORD_UNMAP = 15,    /* address, size, device */
     RECORD_RELEASE_POOL = 16, /* heap, device */
     RECORD_FAIL = 17,         /* size, stack, stream, device */
-    RECORD_STEP = 18,         /* 0 for a marked step, or the depth of a generation that ended */
+    RECORD_STEP = 18,         /* depth if a generation ended, id if an optimizer stepped */
     RECORD_USAGE = 19,        /* total, free, reserved, limit, device */
     RECORD_SNAPSHOT = 20      /* enum record_occasion, device, and the lines of kintsu_sheet */
 };

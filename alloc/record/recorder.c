@@ -254,10 +254,10 @@ void recorder_pool_released(const struct device *dev, const struct pool *pool) {
     end_writing();
 }
 
-void recorder_step(unsigned depth) {
+void recorder_step(unsigned depth, uint64_t optimizer) {
     step_count++;
     begin_writing(now_ns());
-    RECORD_WRITE(&writer, RECORD_STEP, depth);
+    RECORD_WRITE(&writer, RECORD_STEP, depth, optimizer);
     end_writing();
 }
 

@@ -56,8 +56,9 @@ void recorder_mapped(const struct device *dev, const struct heap *heap, uint64_t
 void recorder_unmapped(const struct device *dev, uint64_t addr, uint64_t bytes);
 void recorder_pool_released(const struct device *dev, const struct pool *pool);
 
-/* Needs no lock. Zero for a marked step, or else the depth of a generation that has ended. */
-void recorder_step(unsigned depth);
+/* Needs no lock. A generation of that depth has ended, or that optimizer has stepped, or with zeros
+ * the program says so itself. */
+void recorder_step(unsigned depth, uint64_t optimizer);
 
 /* ---- For control.c, which makes these calls one at a time and with no lock of the core's ---- */
 

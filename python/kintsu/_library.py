@@ -130,7 +130,7 @@ def _load() -> ctypes.CDLL:
         "framework_devices": (c_uint64,),
         "framework_set_site_source": (None, c_void_p),
         "framework_last_serial": (c_uint64,),
-        "framework_mark_step": (None,),
+        "framework_mark_step": (None, c_uint64),
         "framework_mark_generation": (None, c_uint32),
         "framework_steps": (c_uint64,),
         "framework_labels_begin": (c_int, POINTER(c_uint32), c_uint32),

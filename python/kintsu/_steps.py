@@ -9,7 +9,11 @@ listeners: list[Callable[[], None]] = []
 
 def mark_step() -> None:
     """Mark the end of a step. `Optimizer.step` does this, unless it is inside `torch.compile`."""
-    lib.kintsu_framework_mark_step()
+    _mark(0)
+
+
+def _mark(optimizer: int) -> None:
+    lib.kintsu_framework_mark_step(optimizer)
     for listener in listeners.copy():
         listener()
 
@@ -21,6 +25,6 @@ def mark_optimizer_steps() -> None:
     def after_step(optimizer: object, args: object, kwargs: object) -> None:
         # Tracing into ctypes would break the graph.
         if not torch.compiler.is_compiling():
-            mark_step()
+            _mark(id(optimizer))
 
     register_optimizer_step_post_hook(after_step)

@@ -16,6 +16,17 @@ foreach(source ${test_sources})
                              TRACES="${PROJECT_SOURCE_DIR}/bench/traces")
 endforeach()
 
+# The same program with lines, with none, and with no build id.
+foreach(name leaky leaky_bare leaky_anonymous)
+  add_executable(${name} programs/leaky.c)
+  target_link_libraries(${name} PRIVATE kintsu_sim)
+  target_compile_options(${name} PRIVATE -g)
+  target_link_options(${name} PRIVATE LINKER:--build-id)
+  add_dependencies(test_recording_report ${name})
+endforeach()
+target_link_options(leaky_bare PRIVATE LINKER:--strip-debug)
+target_link_options(leaky_anonymous PRIVATE LINKER:--build-id=none)
+
 # Python makes the pickles.
 find_package(Python3 COMPONENTS Interpreter REQUIRED)
 add_test(NAME test_snapshot_report

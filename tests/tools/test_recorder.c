@@ -195,7 +195,7 @@ START_TEST(marks_and_generations_are_steps) {
     OK(kintsu_generation_close(outer, NULL, NULL));
     ck_assert_uint_eq(play(FILE_NAME)->last[RECORD_STEP].fields[0], 1);
     kintsu_recording_mark_step();
-    kintsu_framework_mark_step();
+    kintsu_framework_mark_step(0);
     ck_assert_uint_eq(play(FILE_NAME)->last[RECORD_STEP].fields[0], 0);
     ck_assert_uint_eq(play(FILE_NAME)->counts[RECORD_STEP], 4);
 }

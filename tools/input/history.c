@@ -4,10 +4,7 @@
 #include <string.h>
 
 static const struct format *const formats[] = {
-    &format_torch,
-    &format_rmm,
-    &format_text_trace,
-    NULL,
+    &format_recording, &format_torch, &format_rmm, &format_text_trace, NULL,
 };
 
 bool input_open(struct input *input, const char *path, struct problem *problem) {
@@ -33,8 +30,12 @@ static bool read_format(struct builder *builder, void *user) {
 }
 
 struct snapshot *input_read(struct input *input, struct problem *problem) {
-    if (input->format) return snapshot_build(read_format, input, problem);
-    (void)bad_input(problem, "it is no memory snapshot, recording, trace or RMM log");
+    if (!input->format)
+        (void)bad_input(problem, "it is no memory snapshot, recording, trace or RMM log");
+    else if (input->until_snapshot && input->format != &format_recording)
+        (void)bad_input(problem, "only kintsu's own recordings have snapshots to choose from");
+    else
+        return snapshot_build(read_format, input, problem);
     return NULL;
 }
 

@@ -11,6 +11,7 @@ struct input {
     const char *start; /* See source_peek. */
     size_t start_size;
     const struct format *format; /* NULL if it is none of ours, such as a log. */
+    uint64_t until_snapshot;     /* Where to stop in a recording. Zero for its end. */
 };
 
 struct format {
@@ -18,7 +19,7 @@ struct format {
     bool (*read)(struct builder *builder, const struct input *input);
 };
 
-extern const struct format format_torch, format_rmm, format_text_trace;
+extern const struct format format_recording, format_torch, format_rmm, format_text_trace;
 
 /* Sets the name, and may be closed, even on failure. */
 bool input_open(struct input *input, const char *path, struct problem *problem);

@@ -52,11 +52,13 @@ static void keep_if_large(struct analysis *analysis, struct pinned_hole hole) {
 static bool index_edges(const struct layout *layout, struct id_map *edges) {
     const struct snapshot_device *device = layout->device;
     for (uint32_t i = 0; i < device->lives.count; i++) {
-        const struct life *life = &device->lives.items[i];
-        if (is_alive_at(life, layout->moment) &&
-            !(id_map_put(edges, life->address, i) &&
-              id_map_put(edges, life->address + life->held + 1, i)))
-            return false;
+        if (!is_alive_at(&device->lives.items[i], layout->moment)) continue;
+        struct loan whole;
+        uint32_t count;
+        for (const struct loan *range = life_ranges(device, i, &whole, &count); count--; range++)
+            if (!id_map_put(edges, range->address, i) ||
+                !id_map_put(edges, range->address + range->size + 1, i))
+                return false;
     }
     return true;
 }

@@ -1,0 +1,265 @@
+#include "recording_stacks.h"
+
+#include "binary.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MAX_INLINED = 16,
+    MAX_NOTES = 3,
+    MAX_TEXT_BYTES = 64 << 20
+};
+
+enum module_owner {
+    OWNER_USER,
+    OWNER_LIBRARY, /* Installed by the system or by pip. */
+    OWNER_RUNTIME, /* Of the language, or of PyTorch. */
+    OWNER_KINTSU
+};
+
+struct recorded_module {
+    uint32_t path; /* The number of a text. */
+    enum module_owner owner;
+    struct binary *binary; /* NULL if it is not looked into. */
+    bool borrowed;         /* From an earlier definition of the same file. */
+};
+
+struct recorded_frame {
+    uint32_t first, count; /* In `lines`. */
+};
+
+#define OR_NO_MEMORY(done) ((done) || no_host_memory(all->builder->problem))
+
+static bool undefined(const struct recording_stacks *all, const struct record *record) {
+    return record_corrupt(record, all->builder->problem, "it refers to something not yet defined");
+}
+
+static bool starts_with_any(const char *text, const char *const *starts) {
+    for (; *starts; starts++)
+        if (strncmp(text, *starts, strlen(*starts)) == 0) return true;
+    return false;
+}
+
+#define STARTS_WITH(text, ...) starts_with_any(text, (const char *const[]){__VA_ARGS__, NULL})
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* ---- Texts ---- */
+
+static bool define_text(struct recording_stacks *all, const struct record *record) {
+    if (all->text.count > MAX_TEXT_BYTES)
+        return bad_input(all->builder->problem,
+                         "the recording has more than 64 MiB of names, which is the limit");
+    if (!OR_NO_MEMORY(VECTOR_PUSH(all->texts, all->text.count) &&
+                      VECTOR_RESERVE(all->text, record->count + 1)))
+        return false;
+    memcpy(all->text.items + all->text.count, record->text, record->count);
+    all->text.count += record->count;
+    all->text.items[all->text.count++] = '\0';
+    return true;
+}
+
+/* The number is not past the last. */
+static const char *text_of(const struct recording_stacks *all, uint64_t number) {
+    return number ? all->text.items + all->texts.items[number - 1] : "";
+}
+
+static bool has_two_texts(const struct recording_stacks *all, const struct record *record) {
+    return (record->fields[0] <= all->texts.count && record->fields[1] <= all->texts.count) ||
+           undefined(all, record);
+}
+
+/* ---- Modules ---- */
+
+static enum module_owner owner_of(const char *path) {
+    const char *name = base_name(path);
+    if (STARTS_WITH(name, "libkintsu", "adapter-torch2.")) return OWNER_KINTSU;
+    if (STARTS_WITH(name, "libc.so", "libc-2.", "libpthread", "ld-linux", "libstdc++", "libgomp",
+                    "libasan", "libtsan", "libffi", "python3", "libpython", "libtorch", "libc10") ||
+        strstr(path, "/lib-dynload/"))
+        return OWNER_RUNTIME;
+    return STARTS_WITH(path, "/lib/", "/lib64/", "/usr/lib", "/usr/local/cuda") ||
+                   strstr(path, "-packages/")
+               ? OWNER_LIBRARY
+               : OWNER_USER;
+}
+
+static bool note_state(struct recording_stacks *all, const struct recorded_module *module) {
+    static const char *const causes[] = {
+        [BINARY_MISSING] = "is missing, so its frames have offsets. Copy it to the current folder",
+        [BINARY_CHANGED] = "has changed since it ran, so its frames have offsets and no lines",
+        [BINARY_BARE] = "has no lines, so its frames have offsets. Build it with -g"};
+    enum binary_state state = binary_state(module->binary);
+    if (state == BINARY_WITH_LINES || module->owner != OWNER_USER || all->notes == MAX_NOTES)
+        return true;
+    all->notes++;
+    return builder_note(all->builder, "%.800s %s.", text_of(all, module->path), causes[state]);
+}
+
+static bool note_too_many(struct recording_stacks *all) {
+    return builder_note(all->builder,
+                        "It names more than %d binaries or %d places in them, so later C frames "
+                        "have offsets and no lines.",
+                        RECORDING_MAX_BINARIES, RECORDING_MAX_LOOKUPS);
+}
+
+/* The writer defines a module again after each dlclose. */
+static bool define_module(struct recording_stacks *all, const struct record *record) {
+    const uint64_t *fields = record->fields;
+    if (!has_two_texts(all, record)) return false;
+    uint64_t key = mix_bytes(fields, 4 * sizeof *fields);
+    uint32_t known;
+    if (id_map_get(&all->modules_by_content, key, &known)) {
+        struct recorded_module copy = all->modules.items[known];
+        copy.borrowed = true;
+        return OR_NO_MEMORY(VECTOR_PUSH(all->modules, copy));
+    }
+    struct binary_identity identity = {text_of(all, fields[0]), text_of(all, fields[1]), fields[2],
+                                       fields[3]};
+    struct recorded_module made = {.path = (uint32_t)fields[0], .owner = owner_of(identity.path)};
+    if (!OR_NO_MEMORY(id_map_put(&all->modules_by_content, key, all->modules.count) &&
+                      VECTOR_PUSH(all->modules, made)))
+        return false;
+    if (made.owner == OWNER_KINTSU) return true;
+    if (++all->binaries > RECORDING_MAX_BINARIES) return note_too_many(all);
+    struct recorded_module *module = &all->modules.items[all->modules.count - 1];
+    module->binary = binary_open(&identity);
+    return OR_NO_MEMORY(module->binary) && note_state(all, module);
+}
+
+/* ---- Frames ---- */
+
+static bool add_line(struct recording_stacks *all, const char *file, const char *function,
+                     uint32_t line, enum frame_kind kind) {
+    struct stacks *stacks = &all->builder->snapshot->stacks;
+    struct code_line at = {.line = line};
+    uint32_t frame;
+    all->frames.items[all->frames.count - 1].count++;
+    return OR_NO_MEMORY(stacks_add_text(stacks, file, &at.file) &&
+                        stacks_add_text(stacks, function, &at.function) &&
+                        stacks_add_frame(stacks, at, kind, &frame) &&
+                        VECTOR_PUSH(all->lines, frame));
+}
+
+static bool begin_frame(struct recording_stacks *all) {
+    return OR_NO_MEMORY(VECTOR_PUSH(all->frames, (struct recorded_frame){all->lines.count, 0}));
+}
+
+static bool define_python_frame(struct recording_stacks *all, const struct record *record) {
+    const uint64_t *fields = record->fields;
+    if (!has_two_texts(all, record) || !begin_frame(all)) return false;
+    const char *file = text_of(all, fields[0]);
+    if (fields[3] && (strstr(file, "/kintsu/_") || strstr(file, "/kintsu/boot/"))) return true;
+    bool is_installed = strstr(file, "/site-packages/") || strstr(file, "/dist-packages/");
+    enum frame_kind kind = fields[3] ? FRAME_PLUMBING : is_installed ? FRAME_LIBRARY : FRAME_USER;
+    return add_line(all, file, text_of(all, fields[1]),
+                    fields[2] > UINT32_MAX ? 0 : (uint32_t)fields[2], kind);
+}
+
+/* Templates from the system's and CUDA's headers end up in the user's binary. */
+static enum frame_kind kind_of(enum module_owner owner, const struct source_line *line) {
+    if (strcmp(line->function, "_start") == 0) return FRAME_NATIVE;
+    if (owner == OWNER_RUNTIME) return FRAME_BY_NAMES;
+    bool in_header = STARTS_WITH(line->file, "/usr/include/", "/usr/lib/", "/usr/local/include/",
+                                 "/usr/local/cuda", "/opt/cuda/") ||
+                     strstr(line->file, "/include/c++/") || strstr(line->file, "-packages/");
+    return owner == OWNER_LIBRARY || in_header ? FRAME_LIBRARY : FRAME_USER;
+}
+
+static bool is_kintsus_header(const char *file) {
+    const char *found = strstr(file, "kintsu/kintsu.h");
+    return found && !found[strlen("kintsu/kintsu.h")];
+}
+
+static bool define_native_frame(struct recording_stacks *all, const struct record *record) {
+    static struct source_line lines[MAX_INLINED];
+    static const struct recorded_module unknown = {.owner = OWNER_RUNTIME};
+    uint64_t number = record->fields[0];
+    uint64_t address = record->fields[1];
+    if (number > all->modules.count) return undefined(all, record);
+    const struct recorded_module *module = number ? &all->modules.items[number - 1] : &unknown;
+    if (!begin_frame(all)) return false;
+    if (module->owner == OWNER_KINTSU) return true;
+    int count = 1;
+    lines->file[0] = '\0';
+    lines->function = "";
+    lines->line = 0;
+    if (module->binary && ++all->lookups <= RECORDING_MAX_LOOKUPS)
+        count = binary_lines(module->binary, address, lines, MAX_INLINED);
+    else if (module->binary && all->lookups == RECORDING_MAX_LOOKUPS + 1 && !note_too_many(all))
+        return false;
+    for (struct source_line *line = lines; line < lines + count; line++) {
+        if (is_kintsus_header(line->file)) continue;
+        enum frame_kind kind = kind_of(module->owner, line);
+        /* As addr2line takes it: the byte before a return address is in the call. */
+        if (!line->line)
+            (void)snprintf(line->file, sizeof line->file, "%.255s+%#" PRIx64,
+                           base_name(text_of(all, module->path)), address - 1);
+        if (!add_line(all, line->file, line->function, line->line, kind)) return false;
+    }
+    return true;
+}
+
+/* ---- Stacks ---- */
+
+static bool define_stack(struct recording_stacks *all, const struct record *record) {
+    struct stacks *stacks = &all->builder->snapshot->stacks;
+    uint32_t frames[STACKS_MAX_DEPTH];
+    uint32_t depth = 0;
+    for (uint32_t i = 0; i < record->count; i++) {
+        uint64_t number = record->fields[i];
+        if (number > all->frames.count) return undefined(all, record);
+        struct recorded_frame frame = {0};
+        if (number) frame = all->frames.items[number - 1];
+        for (uint32_t j = 0; j < frame.count && depth < STACKS_MAX_DEPTH; j++)
+            frames[depth++] = all->lines.items[frame.first + j];
+    }
+    uint32_t stack;
+    all->builder->records += depth;
+    return builder_within_limit(all->builder, all->builder->records) &&
+           OR_NO_MEMORY(stacks_add(stacks, frames, depth, &stack) &&
+                        VECTOR_PUSH(all->stacks, stack));
+}
+
+bool recording_stacks_define(struct recording_stacks *all, const struct record *record) {
+    if (++all->definitions > RECORDING_MAX_DEFINITIONS)
+        return bad_input(all->builder->problem,
+                         "the recording has more than the limit of %d names, frames and stacks",
+                         RECORDING_MAX_DEFINITIONS);
+    switch (record->kind) {
+    case RECORD_TEXT:
+        return define_text(all, record);
+    case RECORD_MODULE:
+        return define_module(all, record);
+    case RECORD_NATIVE_FRAME:
+        return define_native_frame(all, record);
+    case RECORD_PYTHON_FRAME:
+        return define_python_frame(all, record);
+    default:
+        return define_stack(all, record);
+    }
+}
+
+bool recording_stack(const struct recording_stacks *all, const struct record *record,
+                     uint64_t number, uint32_t *stack) {
+    if (number > all->stacks.count) return undefined(all, record);
+    *stack = number ? all->stacks.items[number - 1] : STACK_NONE;
+    return true;
+}
+
+void recording_stacks_destroy(struct recording_stacks *all) {
+    for (uint32_t i = 0; i < all->modules.count; i++)
+        if (!all->modules.items[i].borrowed) binary_close(all->modules.items[i].binary);
+    VECTOR_FREE(all->text);
+    VECTOR_FREE(all->texts);
+    VECTOR_FREE(all->modules);
+    VECTOR_FREE(all->frames);
+    VECTOR_FREE(all->stacks);
+    VECTOR_FREE(all->lines);
+    id_map_destroy(&all->modules_by_content);
+}

@@ -1,0 +1,36 @@
+/* A recording's definitions, as the report's frames and stacks. */
+#ifndef KINTSU_TOOLS_RECORDING_STACKS_H
+#define KINTSU_TOOLS_RECORDING_STACKS_H
+
+#include "builder.h"
+#include "records.h"
+
+#define RECORDING_MAX_DEFINITIONS 2000000
+
+/* Looking into binaries is slow, so beyond these, C frames keep their offsets. */
+#define RECORDING_MAX_BINARIES 256
+#define RECORDING_MAX_LOOKUPS 50000
+
+/* Set the builder, and zero the rest. */
+struct recording_stacks {
+    struct builder *builder;
+    VECTOR(char) text;
+    VECTOR(uint32_t) texts; /* Offsets. This and the next three go by number, less one. */
+    VECTOR(struct recorded_module) modules;
+    VECTOR(struct recorded_frame) frames;
+    VECTOR(uint32_t) stacks;
+    VECTOR(uint32_t) lines; /* The report's frames, of which a C frame may stand for several. */
+    struct id_map modules_by_content;
+    uint32_t definitions, binaries, lookups, notes;
+};
+
+/* Takes a text, a module, a frame or a stack. */
+bool recording_stacks_define(struct recording_stacks *all, const struct record *record);
+
+/* The report's stack for a number in `record`. */
+bool recording_stack(const struct recording_stacks *all, const struct record *record,
+                     uint64_t number, uint32_t *stack);
+
+void recording_stacks_destroy(struct recording_stacks *all);
+
+#endif
