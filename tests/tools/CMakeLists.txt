@@ -13,6 +13,7 @@ foreach(source ${test_sources})
   kintsu_add_test(${name} ${source})
   target_link_libraries(${name} PRIVATE kintsu_test_command)
   target_compile_definitions(${name} PRIVATE PUBLIC_MESSAGES="${KINTSU_PUBLIC_MESSAGES}"
+                             SNAPSHOTS="${CMAKE_CURRENT_SOURCE_DIR}/snapshots"
                              TRACES="${PROJECT_SOURCE_DIR}/bench/traces")
 endforeach()
 
@@ -29,7 +30,8 @@ target_link_options(leaky_anonymous PRIVATE LINKER:--build-id=none)
 
 # Python makes the pickles.
 find_package(Python3 COMPONENTS Interpreter REQUIRED)
-add_test(NAME test_snapshot_report
-         COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/test_snapshot_report.py)
-set_tests_properties(test_snapshot_report PROPERTIES ENVIRONMENT
-  "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;KINTSU_PUBLIC_SNAPSHOTS=${KINTSU_PUBLIC_SNAPSHOTS}")
+foreach(name test_snapshot_report test_what_if test_other_inputs)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+    "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;KINTSU_PUBLIC_SNAPSHOTS=${KINTSU_PUBLIC_SNAPSHOTS}")
+endforeach()

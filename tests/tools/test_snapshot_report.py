@@ -7,39 +7,13 @@ import lzma
 import os
 import pickle
 import random
-import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-MIB = 1 << 20
-KNOWN = Path(__file__).parent / "snapshots"
+from report_kit import KNOWN, MIB, Program, known, lines, load, report, run
+
 PUBLIC = Path(os.environ["KINTSU_PUBLIC_SNAPSHOTS"])
-
-
-def run(*arguments, data=b""):
-    command = [os.environ["KINTSU_COMMAND"], "report", *map(str, arguments)]
-    return subprocess.run(command, input=data, capture_output=True, timeout=60, check=False)
-
-
-def report(*arguments, data=b""):
-    ended = run("--json", *arguments, data=data)
-    assert ended.returncode == 0, ended.stderr
-    found = json.loads(ended.stdout)
-    found["by_kind"] = {finding["kind"]: finding for finding in found["findings"]}
-    return found
-
-
-def known(name):
-    return report(*sorted(KNOWN.glob(name + ".*")))
-
-
-def load(name):
-    return pickle.loads(lzma.decompress((KNOWN / f"{name}.pickle.xz").read_bytes()))
-
-
-def lines(finding):
-    return [site["line"] for site in finding["sites"]]
 
 
 class Recorded(unittest.TestCase):
@@ -54,7 +28,7 @@ class Recorded(unittest.TestCase):
             ("carry_over", 120, {"carry-over"}),
             ("carry_over_expandable", 120, {"carry-over"}),
             ("carry_over_wrapped", 29, {"carry-over"}),
-            ("pinned_segments", 46, {"fragmentation", "leak", "churn"}),
+            ("pinned_segments", 46, {"fragmentation", "leak"}),
             ("activation_peak", 0, set()),
             ("stranded_streams", 24, {"stranded"}),
             ("attribution_loop", 40, {"churn", "carry-over"}),
@@ -83,6 +57,50 @@ class Recorded(unittest.TestCase):
         self.assertEqual(lines(found["by_kind"]["fragmentation"]), [56])
         self.assertEqual(found["devices"][0]["largest_hole"], 186.5 * MIB)
         self.assertEqual(found["by_kind"]["leak"]["steps_left"], 11)
+
+    def test_each_large_hole_is_given_with_its_pins(self):
+        holes = known("pinned_segments")["by_kind"]["fragmentation"]["holes"]
+        sizes = [
+            block["size"]
+            for segment in load("pinned_segments")["segments"]
+            for block in segment["blocks"]
+            if block["state"] == "inactive"
+        ]
+        self.assertEqual([hole["bytes"] for hole in holes], sorted(sizes, reverse=True)[:10])
+        self.assertEqual({pin["line"] for hole in holes for pin in hole["pinned_by"]}, {56})
+
+    def test_the_largest_request_that_fits_falls_below_the_failed_one(self):
+        fits = [
+            point["largest_fit"] for point in known("pinned_segments")["devices"][0]["timeline"]
+        ]
+        self.assertGreater(fits[0], 3900 * MIB)
+        self.assertEqual(fits[-1], 264 * MIB)
+
+    def test_a_second_set_of_optimizer_state(self):
+        second = known("second_run")["by_kind"]["peak"]["second_set"]
+        self.assertEqual((second["line"], second["older_step"]), (15, 1))
+        self.assertEqual((second["older_bytes"] // MIB, second["newer_bytes"] // MIB), (1024, 768))
+        for name in ("healthy", "carry_over", "stranded_streams", "attribution_loop"):
+            self.assertIsNone(known(name)["by_kind"]["peak"]["second_set"], name)
+
+    def test_the_peaks_of_reserved_and_live_memory(self):
+        for name, reserved, live in [
+            ("carry_over", 13.7, 3.8),
+            ("carry_over_wrapped", 13.7, 3.7),
+            ("carry_over_expandable", 4.6, 3.8),
+            ("stranded_streams", 6.4, 1.1),
+        ]:
+            (device,) = known(name)["devices"]
+            peaks = [round(device[key] / 2**30, 1) for key in ("peak_reserved", "peak_requested")]
+            self.assertEqual(peaks, [reserved, live], name)
+
+    def test_several_ranks_give_every_verdict_and_then_the_worst(self):
+        paths = [KNOWN / f"{name}.pickle.xz" for name in ("healthy", "second_run", "graph_leak")]
+        summary, worst = run(*paths).stdout.decode().split("----")
+        self.assertEqual(summary.count("GPU 0 in"), 3)
+        self.assertIn("second_run.pickle.xz: out of memory", worst)
+        self.assertEqual(run("--all", *paths).stdout.count(b"----"), 3)
+        self.assertEqual([each["input"] for each in report(*paths)["devices"]], [*map(str, paths)])
 
     def test_who_holds_the_memory_at_the_failure(self):
         peak = known("activation_peak")["by_kind"]["peak"]
@@ -137,41 +155,6 @@ class Recorded(unittest.TestCase):
             self.assertEqual(device["allocated"], sum(each["size"] for each in live))
             self.assertEqual(device["requested"], sum(each["requested_size"] for each in live))
             self.assertNotIn("leak", found["by_kind"])
-
-
-class Program:
-    """Makes the snapshot of a made-up program, in which each block has a segment to itself."""
-
-    def __init__(self, file="train.py"):
-        self.file, self.events, self.live = file, [], {}
-
-    def take(self, line, size=MIB, function="main"):
-        address = (len(self.events) + 1) << 32
-        frames = [{"filename": self.file, "line": line, "name": function}]
-        self.live[address] = {"size": size, "state": "active_allocated", "frames": frames}
-        self.events.append({"action": "alloc", "addr": address, "size": size, "frames": frames})
-        return address
-
-    def give(self, *addresses):
-        for address in addresses:
-            size = self.live.pop(address)["size"]
-            self.events.append({"action": "free_completed", "addr": address, "size": size})
-
-    def steps(self, count=60):
-        for step in range(count):
-            batch = self.take(1, random.randint(1, 500) * MIB)
-            yield step
-            self.give(batch)
-
-    def pickled(self, skip=0):
-        segments = [
-            {"address": address, "total_size": block["size"], "blocks": [block]}
-            for address, block in self.live.items()
-        ]
-        return pickle.dumps({"segments": segments, "device_traces": [self.events[skip:]]})
-
-    def findings(self, skip=0):
-        return report("-", data=self.pickled(skip))["by_kind"]
 
 
 class MadeUp(unittest.TestCase):
@@ -239,6 +222,53 @@ class MadeUp(unittest.TestCase):
             self.program.take(2, 512)
         leak = self.program.findings()["leak"]
         self.assertEqual((leak["count"], leak["bytes_per_step"]), (150_000, 512))
+
+    def test_a_failure_that_the_program_got_over_is_not_the_story(self):
+        for step in self.program.steps():
+            if step == 5:
+                self.program.fail(2, 80 << 30)
+        self.assertEqual(self.program.findings()["peak"]["at"], "peak")
+        self.assertIn(b"80.00 GiB failed on the way", run("-", data=self.program.pickled()).stdout)
+
+    def test_an_optimizers_marks_give_the_steps_where_there_are_no_stacks(self):
+        marks = []
+        for step in self.program.steps(20):
+            self.program.take(2, 4096)
+            marks += [
+                {"name": name, "stage": stage, "device": 0, "time_us": 3 * step + 3}
+                for name in ("Optimizer.step#Adam.step", "Optimizer.zero_grad#Adam.zero_grad")
+                for stage in ("START", "END")
+            ]
+        for number, event in enumerate(self.program.events):
+            event.update(time_us=number + 1, frames=[])
+        self.assertNotIn("leak", self.program.findings())
+        found = report("-", data=self.program.pickled(external_annotations=marks))
+        self.assertEqual(found["devices"][0]["steps"], 20)
+        self.assertIn(
+            b"in blocks of 4096 bytes",
+            run("-", data=self.program.pickled(external_annotations=marks)).stdout,
+        )
+
+    def test_growth_outside_the_allocator(self):
+        self.program.take(1)
+        for outside, reserved, grows in [
+            (lambda i: i * 10 * MIB, lambda i: MIB, True),
+            (lambda i: min(i, 30) * 50 * MIB, lambda i: MIB, False),  # Libraries load.
+            (lambda i: (i > 60) * 900 * MIB, lambda i: MIB, False),
+            (lambda i: i % 7 * 90 * MIB, lambda i: MIB, False),
+            (lambda i: 0, lambda i: i * 100 * MIB, False),
+        ]:
+            used = [500 * MIB + outside(i) + reserved(i) for i in range(100)]
+            samples = [[i * 10**6, used[i], None, reserved(i)] for i in range(100)]
+            device = {"device": 0, "total": 80 << 30, "cap": 20 << 30, "samples": samples}
+            found = report(
+                "-", data=self.program.pickled(kintsu={"version": 1, "devices": [device]})
+            )
+            self.assertEqual(found["devices"][0]["capacity"], 20 << 30)
+            self.assertEqual("outside-growth" in found["by_kind"], grows)
+            if grows:
+                growth = found["by_kind"]["outside-growth"]
+                self.assertEqual((growth["bytes"], growth["seconds"]), (740 * MIB, 74))
 
     def test_names_stay_text(self):
         program = Program("\x1b[2J\udcff.py")

@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #define MAX_COLUMNS 16
+#define MAX_TITLE_LINES 16
 #define SEPARATORS ",;\t"
 #define PADDING " \""
 #define DAY_US UINT64_C(86400000000)
@@ -31,17 +32,8 @@ struct reader {
     uint64_t days_us;
 };
 
-static bool recognise(const char *start, size_t size) {
-    struct ascii_start ascii = ascii_start(start, size);
-    char *header = ascii.text + strspn(ascii.text, " \t\r\n");
-    header[strcspn(header, "\r\n")] = '\0';
-    const char *action = strstr(header, "action");
-    const char *pointer = strstr(header, "pointer");
-    return action && pointer && strstr(header, "size") && strpbrk(header, SEPARATORS) &&
-           strlen(header) < 200;
-}
-
-/* No field of RMM's holds a separator, so quotes are only padding. */
+/* No field of RMM's holds a separator, so quotes are only padding. Empty fields at the end are
+ * dropped. */
 static int split(char *line, char *fields[MAX_COLUMNS]) {
     int count = 0;
     for (char *field; count < MAX_COLUMNS && (field = strsep(&line, SEPARATORS));) {
@@ -50,22 +42,33 @@ static int split(char *line, char *fields[MAX_COLUMNS]) {
             field[--end] = '\0';
         fields[count++] = field;
     }
+    while (count && !*fields[count - 1])
+        count--;
     return count;
 }
 
-/* False if the row is no header. Logs that were joined have several. */
-static bool read_header(struct reader *reader, char **fields, int count) {
+static bool is_header(char **fields, int count, int places[COLUMNS]) {
     static const char *const names[COLUMNS] = {"action", "pointer", "size", "stream", "time"};
-    int places[COLUMNS];
     for (int column = 0; column < COLUMNS; column++) {
         places[column] = count - 1;
         while (places[column] >= 0 && strcasecmp(fields[places[column]], names[column]) != 0)
             places[column]--;
         if (column < STREAM && places[column] < 0) return false;
     }
-    memcpy(reader->places, places, sizeof places);
-    reader->width = count;
     return true;
+}
+
+/* A title may stand above the header. */
+static bool recognise(const char *start, size_t size) {
+    struct ascii_start ascii = ascii_start(start, size);
+    char *rest = ascii.text;
+    char *line;
+    for (int i = 0; i < MAX_TITLE_LINES && (line = strsep(&rest, "\r\n")); i++) {
+        char *fields[MAX_COLUMNS];
+        int places[COLUMNS];
+        if (is_header(fields, split(line, fields), places)) return true;
+    }
+    return false;
 }
 
 /* Streams have been printed with and without 0x. */
@@ -126,12 +129,15 @@ static bool read_rows(struct reader *reader) {
     for (char *line; (line = lines_next(&reader->lines, problem));) {
         char *fields[MAX_COLUMNS];
         int count = split(line, fields);
-        if ((count <= 1 && !*fields[0]) || read_header(reader, fields, count)) continue;
-        if (!reader->width)
-            return bad_input(problem,
-                             "an RMM log starts with Thread,Time,Action,Pointer,Size,Stream");
-        bool is_short = count < reader->width || !*fields[reader->width - 1];
-        if (is_short && reader->lines.unended)
+        int places[COLUMNS];
+        /* Logs that were joined have several headers. */
+        if (is_header(fields, count, places)) {
+            memcpy(reader->places, places, sizeof places);
+            reader->width = count;
+            continue;
+        }
+        if (!reader->width || count == 0) continue;
+        if (count < reader->width && reader->lines.unended)
             return builder_note(reader->builder, "Its last row is cut short, and was left out.");
         if (count != reader->width)
             return bad_input(problem, "the row has %d fields, and the header %d", count,
