@@ -14,7 +14,7 @@ sources() {
 }
 
 format() {
-    sources 'c|h|cpp|hpp|cu|cuh' | xargs clang-format --dry-run --Werror
+    sources 'c|h|cpp|hpp|cu|cuh|js' | xargs clang-format --dry-run --Werror
 }
 
 # Each C and C++ file that the build compiles. Distributions' clang is too old for CUDA 13's

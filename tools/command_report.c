@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "flags.h"
 #include "input/history.h"
+#include "page/page.h"
 #include "printable.h"
 #include "progress.h"
 #include "report/oom_cause.h"
@@ -29,12 +30,14 @@ static const char usage[] =
     "  --max-peak SIZE   exit with 1 if more than this was ever live on a device\n"
     "  --snapshot NUMBER in a recording, report as of that snapshot rather than of the end\n"
     "  --all             print every device of every file in full, not only the worst\n"
+    "  --html FILE       also write a page with a timeline, an address map and a flame graph\n"
     "  --json            print one JSON object\n\n"
     "Exit status: 0 reported, 1 one of those checks failed, 2 bad usage or input.\n";
 
 struct settings {
     bool json, all;
     uint64_t capacity, max_peak, snapshot; /* Zero if not given. */
+    const char *html;                      /* NULL if not given. */
     bool fail_on[FINDING_PEAK];
 };
 
@@ -53,6 +56,7 @@ struct report {
     bool json_failed;
     struct writer root, devices, findings;
     struct oom_log log;
+    struct page *page; /* NULL without --html. */
 };
 
 static void raise_status(struct report *report, enum exit_status status) {
@@ -124,6 +128,8 @@ static bool report_device(struct report *report, const struct snapshot *snapshot
     bool done = analysis_run(&own.analysis);
     progress_stage("replaying it");
     done = done && what_if_run(&own.what_if, &own.analysis) && keep_text(report, &own);
+    if (report->page) progress_stage("drawing it");
+    done = done && page_add_device(report->page, &own, urgency_of(&own.analysis));
     if (done && report->settings.json) device_put_json(report->devices, report->findings, &own);
     if (done) run_checks(report, &own);
     analysis_destroy(&own.analysis);
@@ -134,7 +140,9 @@ static void finish_input(struct report *report, struct input *input,
                          const struct problem *problem) {
     input_close(input);
     progress_end();
-    if (problem->status) raise_status(report, problem_print(problem, input->name));
+    if (!problem->status) return;
+    raise_status(report, problem_print(problem, input->name));
+    page_add_problem(report->page, input->name, problem);
 }
 
 /* Leaves a snapshot open, since a later file's message may give its capacity. */
@@ -209,6 +217,8 @@ static void report_on(struct report *report, char **paths, struct input *inputs,
     } else {
         json_object_put(report->root.object);
     }
+    if (report->snapshots || report->log.found)
+        (void)page_write(report->page, &report->log, problem);
     for (uint32_t i = 0; i < report->sections.count; i++)
         free(report->sections.items[i].text);
     VECTOR_FREE(report->sections);
@@ -222,6 +232,9 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
         return true;
     case 'a':
         settings->all = true;
+        return true;
+    case 'H':
+        settings->html = optarg;
         return true;
     case 'c':
         return parse_size("--capacity", optarg, &settings->capacity, problem);
@@ -246,11 +259,15 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
 }
 
 enum exit_status command_report(int argc, char **argv) {
-    static const struct option flags[] = {
-        {"capacity", required_argument, NULL, 'c'}, {"fail-on", required_argument, NULL, 'f'},
-        {"max-peak", required_argument, NULL, 'p'}, {"snapshot", required_argument, NULL, 's'},
-        {"json", no_argument, NULL, 'j'},           {"all", no_argument, NULL, 'a'},
-        {"help", no_argument, NULL, 'h'},           {0}};
+    static const struct option flags[] = {{"capacity", required_argument, NULL, 'c'},
+                                          {"fail-on", required_argument, NULL, 'f'},
+                                          {"max-peak", required_argument, NULL, 'p'},
+                                          {"snapshot", required_argument, NULL, 's'},
+                                          {"html", required_argument, NULL, 'H'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"all", no_argument, NULL, 'a'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
     struct problem problem = {0};
     struct settings settings = {0};
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
@@ -261,6 +278,9 @@ enum exit_status command_report(int argc, char **argv) {
         if (!parse_flag(flag, argv[optind - 1], &settings, &problem)) break;
     }
     if (optind == argc) (void)bad_input(&problem, "no file to read: see `kintsu report --help`");
+    struct page *page = settings.html && !problem.status
+                            ? page_open(settings.html, argv + optind, argc - optind, &problem)
+                            : NULL;
     if (problem.status) return problem_print(&problem, NULL);
 
     /* The replays are of kintsu as it comes, and must not record themselves. */
@@ -269,11 +289,13 @@ enum exit_status command_report(int argc, char **argv) {
     struct input *inputs = calloc((size_t)argc, sizeof *inputs);
     if (report && inputs) {
         report->settings = settings;
+        report->page = page;
         report_on(report, argv + optind, inputs, argc - optind, &problem);
     } else {
         (void)no_host_memory(&problem);
     }
     enum exit_status status = report ? report->status : STATUS_OK;
+    page_destroy(page);
     free(report);
     free(inputs);
     return problem.status ? problem_print(&problem, NULL) : status;

@@ -1,0 +1,87 @@
+// What is said of a block or a hole: briefly in a tooltip, or in full under the map.
+
+const BRIEF_FRAMES = 6;
+
+function stackList(history, stack, brief) {
+    const all = [...history.framesOf(stack)];
+    const telling = all.filter(frame => history.frameKind(frame) !== 'other');
+    const frames = brief && telling.length ? telling : all;
+    const shown = brief ? frames.slice(0, BRIEF_FRAMES) : frames;
+    const item = frame => make(history.frames.is_user[frame] ? 'li.name.own' : 'li.name.quiet',
+                               history.frameText(frame, !brief));
+    return make('ol.stack', shown.map(item),
+                shown.length < all.length &&
+                    make('li.quiet', `and ${counted(all.length - shown.length, 'more frame')}`));
+}
+
+function siteLine(history, site) {
+    return [swatch(history.colours[site]), make('span.name', history.sites.text[site])];
+}
+
+function lifeText(history, block) {
+    const {born, died} = history.blocks;
+    if (!history.device.has_history) return '';
+    const start = born[block] ? `at ${history.when(born[block])}` : 'before the history begins';
+    const end = died[block] > history.device.events ? 'still there at the end'
+                                                    : `gone at ${history.when(died[block])}`;
+    return `Allocated ${start}; ${end}.`;
+}
+
+function placeText({segment, address}) {
+    if (!segment) return '';
+    return `At ${hex(address)}, in ${segment.expandable ? 'an expandable' : 'a'} segment of ` +
+           `${units(segment.size)}${segment.pooled ? ' in a private pool' : ''}.`;
+}
+
+function describeBlock(history, moment, piece, brief) {
+    const {size, stream, stack, died, waited} = history.blocks;
+    const {block} = piece;
+    const isPending = died[block] - waited[block] <= moment;
+    const held = units(piece.size);
+    return [
+        make('p', make('b', `Block of ${units(size[block])}`),
+             held !== units(size[block]) && ` (${held} with rounding)`,
+             ` on stream ${stream[block]}`, isPending && ', freed but waiting for another stream'),
+        make('p.quiet', `${placeText(piece)} ${lifeText(history, block)}`),
+        make('p', siteLine(history, history.siteOf(block))),
+        stackList(history, stack[block], brief),
+    ];
+}
+
+// The blocks on either side of a hole in its segment, the older first.
+function pinsOf(history, pieces, index) {
+    const {born} = history.blocks;
+    return [pieces[index - 1], pieces[index + 1]]
+        .filter(piece => piece && piece.segment === pieces[index].segment)
+        .sort((a, b) => born[a.block] - born[b.block]);
+}
+
+function describeHole(history, hole, pins, brief) {
+    const pinned = ({block}) =>
+        make('div.pin',
+             make('p', make('b', `Pinned by ${units(history.blocks.size[block])}`), ' ',
+                  make('span.quiet', lifeText(history, block))),
+             make('p', siteLine(history, history.siteOf(block))),
+             !brief && stackList(history, history.blocks.stack[block], false));
+    const {meaning} = LAYERS.find(layer => layer.key === hole.kind);
+    return [
+        make('p', make('b', `Hole of ${units(hole.size)}`), ` on stream ${hole.segment.stream}. `,
+             hole.kind === 'rounding' ? 'So small a rest counts as rounding.' : `${meaning}.`),
+        make('p.quiet', placeText(hole)),
+        ...pins.map(pinned),
+    ];
+}
+
+function describePiece(history, moment, pieces, index, brief) {
+    const piece = pieces[index];
+    return piece.kind ? describeHole(history, piece, pinsOf(history, pieces, index), brief)
+                      : describeBlock(history, moment, piece, brief);
+}
+
+function describeFailure(history) {
+    const [stack] = history.failures.stack;
+    return [
+        make('p', make('b', `A request for ${units(history.device.failure_bytes)} failed here`)),
+        stackList(history, stack, false),
+    ];
+}
