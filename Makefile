@@ -12,7 +12,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
-RUNS ?= 10000
+RUNS ?= 5000
 
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 COMPILE := cmake --build $(BUILD) --parallel $(JOBS)

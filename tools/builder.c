@@ -188,8 +188,8 @@ bool builder_list_block(struct builder *builder, uint64_t device, struct new_blo
 static struct snapshot_device *make_segment(struct builder *builder, uint64_t device,
                                             struct new_segment from, struct segment *segment) {
     struct snapshot_device *own = enter(builder, device);
-    *segment =
-        (struct segment){from.address, from.size, 0, from.stack, from.pooled, from.expandable};
+    *segment = (struct segment){from.address, from.size,      0, from.stack, from.pool,
+                                from.pooled,  from.expandable};
     if (!own || !is_in_range(builder, from.address, from.size) ||
         !number_stream(builder, device, from.stream, &segment->stream))
         return NULL;

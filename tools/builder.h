@@ -31,6 +31,7 @@ struct new_segment {
     uint64_t address, size, stream;
     uint32_t stack;
     bool pooled, expandable;
+    uint32_t pool;
 };
 
 /* For a reader that knows its count of records ahead. Those that are built are counted anyway. */

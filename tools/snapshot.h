@@ -36,6 +36,7 @@ struct segment {
     uint64_t address, size;
     uint32_t stream;
     uint32_t stack; /* That fetched it, or that handed it back. */
+    uint32_t pool;  /* Tells the pools apart, where the input does. */
     bool pooled;    /* It belongs to a graph or a MemPool. */
     bool expandable;
 };

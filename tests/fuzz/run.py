@@ -78,7 +78,7 @@ def fuzz(args, name, files):
     command = [*fixed, args.build / "bin/fuzz_report", *flags, corpus]
     ended = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     lines = ended.stderr.splitlines()
-    print(f"{name}:", "\n".join(lines[-60:]) if ended.returncode else lines[-2], flush=True)
+    print(f"{name}:", "\n".join(lines[-60:]) if ended.returncode else lines[-1], flush=True)
     return ended.returncode != 0
 
 

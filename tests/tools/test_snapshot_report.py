@@ -178,6 +178,26 @@ class MadeUp(unittest.TestCase):
                 program.give(old)
             self.assertEqual("leak" in program.findings(), leaks)
 
+    def test_runs_that_keep_their_state(self):
+        for runs, kept, leaks, second in [
+            (2, True, False, True),
+            (3, True, True, False),
+            (3, False, False, False),
+        ]:
+            program, state = Program(), []
+            for step in program.steps(20 * runs):
+                if step % 20 == 0:
+                    program.give(*([] if kept else state))
+                    state = [program.take(2, 600 * MIB) for _ in range(3)]
+            found = program.findings()
+            self.assertEqual(("leak" in found, bool(found["peak"]["second_set"])), (leaks, second))
+
+    def test_a_cache_that_took_three_entries_early_does_not_leak(self):
+        for step in self.program.steps():
+            if step in (0, 8, 16):
+                self.program.take(2)
+        self.assertNotIn("leak", self.program.findings())
+
     def test_a_bounded_cache_does_not_leak(self):
         for bound in (3, 20, 40):
             program, cache = Program(), collections.deque()
@@ -249,6 +269,25 @@ class MadeUp(unittest.TestCase):
             run("-", data=self.program.pickled(external_annotations=marks)).stdout,
         )
 
+    def test_an_optimizers_marks_tell_steps_from_epochs(self):
+        marks = []
+        for _ in range(5):
+            for _ in self.program.steps(20):
+                self.program.take(2, 4096)
+                marks.append(
+                    {
+                        "name": "Optimizer.step#SGD",
+                        "stage": "END",
+                        "time_us": len(self.program.events) + 1,
+                    }
+                )
+            for line in (3, *[4] * 300):
+                self.program.give(self.program.take(line))
+        for number, event in enumerate(self.program.events):
+            event["time_us"] = number + 1
+        leak = report("-", data=self.program.pickled(external_annotations=marks))["by_kind"]["leak"]
+        self.assertEqual(leak["bytes_per_step"], 4096)
+
     def test_growth_outside_the_allocator(self):
         self.program.take(1)
         for outside, reserved, grows in [
@@ -269,6 +308,24 @@ class MadeUp(unittest.TestCase):
             if grows:
                 growth = found["by_kind"]["outside-growth"]
                 self.assertEqual((growth["bytes"], growth["seconds"]), (740 * MIB, 74))
+
+    def test_one_graphs_pool_is_stranded_only_for_a_request_that_failed(self):
+        self.program.take(1, 500 * MIB)
+        for pools, fails, stranded in ((1, False, 0), (3, False, 2), (1, True, 1)):
+            idle = [{"size": 1 << 30, "state": "inactive"}]
+            segments = self.program.snapshot()["segments"] + [
+                {
+                    "address": i << 40,
+                    "total_size": 1 << 30,
+                    "segment_pool_id": (0, i),
+                    "blocks": idle,
+                }
+                for i in range(1, pools + 1)
+            ]
+            if fails:
+                self.program.fail(2, 2 * MIB)
+            found = report("-", data=self.program.pickled(segments=segments))["by_kind"]
+            self.assertEqual(found.get("stranded", {"bytes": 0})["bytes"], stranded << 30)
 
     def test_names_stay_text(self):
         program = Program("\x1b[2J\udcff.py")

@@ -135,8 +135,8 @@ static bool read_event(struct reader *reader, uint32_t device, data_value event,
         return (action == freeing ? builder_free : builder_request_free)(builder, device, block);
     if (!read_stack(reader, event, &block.stack)) return false;
     if (action == words->alloc) return builder_allocate(builder, device, block);
-    struct new_segment segment = {block.address, block.size, block.stream,
-                                  block.stack,   false,      paged};
+    struct new_segment segment = {block.address, block.size, block.stream, block.stack,
+                                  .expandable = paged};
     return (fetches ? builder_fetch : builder_release)(builder, device, segment);
 }
 
@@ -210,6 +210,9 @@ static bool read_segment(struct reader *reader, data_value record) {
         .stream = number_or(reader, FIELD(record, stream), 0),
         .pooled = count == 2 && (number_or(reader, pool[0], 0) || number_or(reader, pool[1], 0)),
         .expandable = number_or(reader, FIELD(record, is_expandable), 0) != 0};
+    if (segment.pooled)
+        segment.pool =
+            (uint32_t)(number_or(reader, pool[0], 0) << 16 ^ number_or(reader, pool[1], 0));
     if (!read_size(reader, FIELD(record, total_size), "a segment's total_size", &segment.size))
         return false;
     struct new_block block = {.address = segment.address, .stream = segment.stream};

@@ -150,7 +150,7 @@ bool analysis_run(struct analysis *analysis) {
     find_peak(analysis);
     find_outlook(analysis);
     if (!survey_layout(analysis) || !find_leak(analysis) || !find_forecast(analysis) ||
-        !find_carry_over(analysis) || !find_second_set(analysis))
+        !find_carry_over(analysis))
         return false;
     find_outside_growth(analysis);
     find_churn(analysis);

@@ -96,6 +96,7 @@ struct analysis {
     uint32_t point_count;
     struct pinned_hole holes[MAX_PINNED_HOLES]; /* The largest first. */
     uint32_t hole_count;
+    uint64_t stranded_in_pools;
     bool churn_is_at_limit;
 
     uint64_t leak_per_step;   /* Over the last three quarters of the steps. */
@@ -104,10 +105,10 @@ struct analysis {
     struct forecast forecast; /* Of a leak. */
     struct outlook outlook;   /* After a failure. */
 
-    /* Sites that made lasting blocks once, long ago, and were making more at the peak. */
+    /* Sites that made lasting blocks once, long ago, and made more by the peak. */
     struct {
         uint64_t older_bytes, newer_bytes;
-        uint32_t site, step; /* Of the largest, and the older. */
+        uint32_t site, older_step, newer_step; /* Of the largest. */
     } second_set;
 
     struct {
@@ -150,7 +151,6 @@ bool survey_layout(struct analysis *analysis);
 bool find_leak(struct analysis *analysis);
 bool find_forecast(struct analysis *analysis);
 bool find_carry_over(struct analysis *analysis);
-bool find_second_set(struct analysis *analysis);
 void find_outside_growth(struct analysis *analysis);
 
 #endif

@@ -11,7 +11,16 @@ enum {
     NOTABLE_PERCENT = 5 /* Of the peak. */
 };
 
+/* A site that is quiet for steps on end makes its blocks in sets, as for each run. */
+struct sets {
+    uint64_t bytes, bytes_before; /* That last, of the latest set and the one before. */
+    uint32_t step, step_before;   /* In which those began. */
+    uint32_t busy_step;           /* Of its latest block, plus one. */
+    uint32_t alike;               /* How many in a row before the latest left the same bytes. */
+};
+
 struct course {
+    struct sets sets;
     uint64_t bytes[SAMPLES];
     uint32_t blocks[SAMPLES];
     bool survivor_in_quarter[3];
@@ -34,6 +43,52 @@ static bool gains_bytes(const struct course *course) {
     for (int i = 1; i < SAMPLES; i++)
         if (course->bytes[i] <= course->bytes[i - 1]) return false;
     return true;
+}
+
+/* Three runs that each leave the same, the last of which may have failed half-way, and no sign that
+ * they have stopped coming. */
+static bool gains_sets(const struct analysis *analysis, const struct sets *sets) {
+    uint32_t since = analysis->steps.count - sets->step;
+    return sets->alike >= 2 && since <= (sets->step - sets->step_before) * 3 / 2 &&
+           (sets->bytes == sets->bytes_before ||
+            (analysis->when == AT_FAILURE && sets->bytes && !since));
+}
+
+/* What is live at a failure counts as lasting, since the error may have freed it. */
+static void follow_sets(const struct analysis *analysis, const struct life *life,
+                        struct sets *sets) {
+    uint32_t step = step_at(analysis, life->born);
+    if (!sets->busy_step || step >= sets->busy_step + QUIET_STEPS) {
+        sets->alike = !sets->bytes ? 0 : sets->bytes == sets->bytes_before ? sets->alike + 1 : 1;
+        *sets = (struct sets){.bytes_before = sets->bytes,
+                              .step = step,
+                              .step_before = sets->step,
+                              .alike = sets->alike};
+    }
+    sets->busy_step = step + 1;
+    if (analysis->when == AT_FAILURE ? is_alive_at(life, analysis->moment) : life->died == NEVER)
+        sets->bytes += life->size;
+}
+
+/* Two runs are too few to show a leak, but an earlier run is probably being kept. */
+static void find_second_set(struct analysis *analysis, const struct course *courses) {
+    uint64_t largest = 0;
+    for (uint32_t site = 0; site < analysis->snapshot->stacks.sites.count; site++) {
+        const struct sets *sets = &courses[site].sets;
+        if (!sets->bytes_before || !sets->bytes || sets->step > step_at(analysis, analysis->moment))
+            continue;
+        analysis->second_set.older_bytes += sets->bytes_before;
+        analysis->second_set.newer_bytes += sets->bytes;
+        if (sets->bytes_before <= largest) continue;
+        largest = sets->bytes_before;
+        analysis->second_set.site = site;
+        analysis->second_set.older_step = sets->step_before;
+        analysis->second_set.newer_step = sets->step;
+    }
+    if (analysis->findings[FINDING_LEAK].bytes ||
+        analysis->second_set.older_bytes <
+            percent_of(analysis->findings[FINDING_PEAK].bytes, NOTABLE_PERCENT))
+        analysis->second_set.older_bytes = 0;
 }
 
 static void follow(const struct life *life, const uint32_t *moments, struct course *course) {
@@ -100,6 +155,7 @@ bool find_leak(struct analysis *analysis) {
     for (uint32_t i = 0; i < device->lives.count; i++) {
         const struct life *life = &device->lives.items[i];
         follow(life, moments, life->born ? &courses[life->site] : older);
+        if (life->born) follow_sets(analysis, life, &courses[life->site].sets);
     }
     /* A block from before the history has no site, so what only replaces it would seem to be new.
      */
@@ -110,13 +166,14 @@ bool find_leak(struct analysis *analysis) {
         uint64_t new_blocks = excess(course->blocks[SAMPLES - 1], course->blocks[0]);
         if (new_blocks && new_blocks <= replaced) continue;
         /* Inside a module, one tensor that grows is a KV cache. */
-        course->leaks = gains_blocks(course) ||
+        course->leaks = gains_blocks(course) || gains_sets(analysis, &course->sets) ||
                         (!snapshot->stacks.sites.items[i].in_module && gains_bytes(course));
         if (!course->leaks) continue;
         gain += excess(course->bytes[SAMPLES - 1], course->bytes[0]);
     }
     count_leaked(analysis, courses);
     analysis->leak_usual_size = usual_size(analysis, courses);
+    find_second_set(analysis, courses);
     free(courses);
     analysis->leak_per_step = gain / (last - first);
     return true;
@@ -149,52 +206,5 @@ bool find_carry_over(struct analysis *analysis) {
     free(precedents);
     if (carried->bytes < percent_of(analysis->findings[FINDING_PEAK].bytes, NOTABLE_PERCENT))
         carried->bytes = 0;
-    return true;
-}
-
-/* Two runs are too few to show a leak. But when a line that has been quiet for steps is at work
- * again, while all that it made before is still there, an earlier run is probably being kept. */
-bool find_second_set(struct analysis *analysis) {
-    const struct snapshot_device *device = analysis->device;
-    uint32_t sites = analysis->snapshot->stacks.sites.count;
-    uint32_t now = step_at(analysis, analysis->moment);
-    struct sets {
-        uint64_t older_bytes, newer_bytes;
-        uint32_t older_step;
-        bool busy_between;
-    } *all = calloc(sites, sizeof *all);
-    if (!all) return false;
-    for (uint32_t i = 0; i < device->lives.count; i++) {
-        const struct life *life = &device->lives.items[i];
-        struct sets *sets = &all[life->site];
-        uint32_t step = step_at(analysis, life->born);
-        bool lasts = is_alive_at(life, analysis->moment) &&
-                     step_at(analysis, life->died) >= analysis->steps.count;
-        if (!life->born || life->born > analysis->moment) continue;
-        if (step == now) {
-            sets->newer_bytes += lasts ? life->size : 0;
-        } else if (step + QUIET_STEPS >= now) {
-            sets->busy_between = true;
-        } else if (lasts) {
-            sets->older_bytes += life->size;
-            sets->older_step = step;
-        }
-    }
-    uint64_t largest = 0;
-    for (uint32_t site = 0; site < sites; site++) {
-        const struct sets *sets = &all[site];
-        if (!sets->older_bytes || !sets->newer_bytes || sets->busy_between) continue;
-        analysis->second_set.older_bytes += sets->older_bytes;
-        analysis->second_set.newer_bytes += sets->newer_bytes;
-        if (sets->older_bytes <= largest) continue;
-        largest = sets->older_bytes;
-        analysis->second_set.site = site;
-        analysis->second_set.step = sets->older_step;
-    }
-    free(all);
-    if (analysis->findings[FINDING_LEAK].bytes ||
-        analysis->second_set.older_bytes <
-            percent_of(analysis->findings[FINDING_PEAK].bytes, NOTABLE_PERCENT))
-        analysis->second_set.older_bytes = 0;
     return true;
 }

@@ -93,37 +93,56 @@ static bool find_fragmentation(struct analysis *analysis, const struct layout *l
 
 /* ---- Stranded memory ---- */
 
-/* One stream's cache is ordinary: that of the stream whose request failed, or else the largest.
- * Those of the other streams, and the pools, are stranded. */
-static bool find_stranded(struct analysis *analysis, const struct layout *layout) {
-    const struct snapshot_device *device = analysis->device;
-    uint64_t *idle = calloc(device->stream_count + (size_t)1, sizeof *idle);
-    if (!idle) return false;
-    uint32_t ordinary = 0;
-    for (const struct layout_piece *hole = layout_first(&layout->holes); hole;
+/* Whose cache a hole is in: a stream's, or a pool's. */
+static uint64_t owner_of(const struct layout_piece *hole) {
+    return hole->is.pooled ? bit(32) | hole->is.pool : hole->is.stream;
+}
+
+/* The stream and the pool that have the most free bytes. */
+static bool find_richest(const struct layout *layout, uint64_t richest[2]) {
+    VECTOR(uint64_t) idle = {0};
+    struct id_map indices = {0};
+    uint64_t most[2] = {0};
+    bool counted = true;
+    for (const struct layout_piece *hole = layout_first(&layout->holes); counted && hole;
          hole = layout_next(hole)) {
-        if (hole->kind <= HOLE_POOLED) continue;
-        idle[hole->is.stream] += hole->is.size;
-        if (idle[hole->is.stream] > idle[ordinary]) ordinary = hole->is.stream;
+        uint32_t index = idle.count;
+        counted = id_map_get(&indices, owner_of(hole), &index) ||
+                  (id_map_put(&indices, owner_of(hole), index) && VECTOR_PUSH(idle, 0));
+        if (!counted || !idle.items) break;
+        idle.items[index] += hole->is.size;
+        if (idle.items[index] <= most[hole->is.pooled]) continue;
+        most[hole->is.pooled] = idle.items[index];
+        richest[hole->is.pooled] = owner_of(hole);
     }
-    free(idle);
-    bool streams_share =
-        analysis->snapshot->knows_allocator && analysis->snapshot->allocator == ALLOCATOR_KINTSU;
-    if (analysis->when == AT_FAILURE) ordinary = device->failure.stream;
+    id_map_destroy(&indices);
+    VECTOR_FREE(idle);
+    return counted;
+}
+
+/* One stream's cache is ordinary, and so is one pool, which is idle whenever its graphs are. The
+ * others are stranded. For a request that failed, all but its own stream's is. */
+static bool find_stranded(struct analysis *analysis, const struct layout *layout) {
+    const struct snapshot *snapshot = analysis->snapshot;
+    const struct failure *failure = &analysis->device->failure;
+    bool failed = analysis->when == AT_FAILURE;
+    bool streams_share = snapshot->knows_allocator && snapshot->allocator == ALLOCATOR_KINTSU;
+    uint64_t ordinary[2] = {failure->stream, 0};
+    if (!failed && !find_richest(layout, ordinary)) return false;
     struct finding *stranded = &analysis->findings[FINDING_STRANDED];
     for (const struct layout_piece *hole = layout_first(&layout->holes); hole;
          hole = layout_next(hole)) {
-        if (hole->kind == HOLE_POOLED ||
-            (hole->kind != HOLE_ROUNDING && hole->is.stream != ordinary && !streams_share))
-            finding_add(stranded, analysis->snapshot->stacks.list.items[hole->is.stack].site,
-                        hole->is.size);
+        if (hole->kind == HOLE_ROUNDING || owner_of(hole) == ordinary[hole->is.pooled] ||
+            (streams_share && !hole->is.pooled))
+            continue;
+        finding_add(stranded, snapshot->stacks.list.items[hole->is.stack].site, hole->is.size);
+        analysis->stranded_in_pools += hole->is.pooled ? hole->is.size : 0;
     }
-    /* A graph's pool is idle whenever the graph is, which costs nothing until memory runs short. */
-    uint64_t least =
-        analysis->when == AT_FAILURE
-            ? max_u64(device->failure.bytes, percent_of(layout->sheet.reserved, SPLIT_PERCENT))
-            : percent_of(layout->sheet.reserved, UNUSED_PERCENT);
-    if (stranded->bytes < max_u64(NOTABLE_BYTES, least)) stranded->bytes = 0;
+    uint64_t least = percent_of(layout->sheet.reserved, failed ? SPLIT_PERCENT : UNUSED_PERCENT);
+    if (stranded->bytes < max_u64(NOTABLE_BYTES, least) ||
+        (failed &&
+         stranded->bytes + excess(analysis->capacity, layout->sheet.reserved) < failure->bytes))
+        stranded->bytes = 0;
     return true;
 }
 

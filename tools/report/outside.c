@@ -15,31 +15,39 @@ static uint64_t outside_bytes(const struct gauge *gauge, bool own_process) {
 void find_outside_growth(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     const struct gauge *gauges = device->gauges.items;
-    uint32_t first = 0;
+    if (!device->gauges.count) return;
+    /* Warm-up ends with the first step, or else takes a quarter of the time. */
     uint64_t warm_us =
         analysis->steps.count ? device->events.items[analysis->steps.items[1] - 1].time_us : 0;
+    if (!warm_us)
+        warm_us =
+            gauges->time_us + (gauges[device->gauges.count - 1].time_us - gauges->time_us) / 4;
+    uint32_t first = 0;
     while (first < device->gauges.count && gauges[first].time_us < warm_us)
         first++;
-    if (!warm_us || !first) first = device->gauges.count / 4;
-    uint32_t count = device->gauges.count - first;
-    if (count < SLICES) return;
+    if (device->gauges.count - first < SLICES) return;
     bool own_process = true;
     for (uint32_t i = first; i < device->gauges.count; i++)
         own_process &= gauges[i].process_used != 0;
 
-    /* The two figures of a sample are not read at the same instant, so take each slice's least. */
+    /* The two figures of a sample are not read at the same instant, so take each slice's least.
+     * Slices are equal in time, since older samples get thinned out. */
+    const struct gauge *last = &gauges[device->gauges.count - 1];
+    uint64_t slice_us = (last->time_us - gauges[first].time_us) / SLICES + 1;
     uint64_t least[SLICES];
     int rises = 0;
-    for (uint32_t slice = 0, i = 0; slice < SLICES; slice++) {
+    for (uint32_t slice = 0, i = first; slice < SLICES; slice++) {
         least[slice] = UINT64_MAX;
-        for (; i < (uint64_t)count * (slice + 1) / SLICES; i++)
-            least[slice] = min_u64(least[slice], outside_bytes(&gauges[first + i], own_process));
+        for (; i < device->gauges.count &&
+               (gauges[i].time_us - gauges[first].time_us) / slice_us == slice;
+             i++)
+            least[slice] = min_u64(least[slice], outside_bytes(&gauges[i], own_process));
+        if (slice && least[slice] == UINT64_MAX) least[slice] = least[slice - 1];
         rises += slice && least[slice] > least[slice - 1];
     }
     uint64_t late_gain = excess(least[SLICES - 1], least[SLICES / 2 - 1]);
     uint64_t gain = excess(least[SLICES - 1], least[0]);
     if (rises < LEAST_RISES || gain < NOTABLE_BYTES || late_gain < gain / 4) return;
-    const struct gauge *last = &gauges[device->gauges.count - 1];
     analysis->findings[FINDING_OUTSIDE].bytes =
         max_u64(gain, excess(outside_bytes(last, own_process), least[0]));
     analysis->outside.seconds = (last->time_us - gauges[first].time_us + 500000) / 1000000;

@@ -68,7 +68,8 @@ static void put_peak(struct writer to, const struct analysis *analysis) {
     struct writer set = put_object(to, "second_set");
     site_put_json(set, stacks, &stacks->sites.items[analysis->second_set.site]);
     put_count(set, "older_bytes", analysis->second_set.older_bytes);
-    put_count(set, "older_step", analysis->second_set.step);
+    put_count(set, "older_step", analysis->second_set.older_step);
+    put_count(set, "newer_step", analysis->second_set.newer_step);
     put_count(set, "newer_bytes", analysis->second_set.newer_bytes);
 }
 

@@ -8,9 +8,8 @@ static const char *const remedies[FINDING_KINDS] = {
     [FINDING_FRAGMENTATION] = "Make those blocks first, or change the allocator: see below.",
     [FINDING_LEAK] =
         "Look for what keeps these: a list, a hook, or a sum without .item() or .detach().",
-    [FINDING_OUTSIDE] = "No tensor holds it. Look for plans, handles, graphs or communicators that "
-                        "are made in the\n"
-                        "loop, or for a library with a pool of its own.",
+    [FINDING_OUTSIDE] =
+        "Look for another library's pool, or plans, handles or graphs made in the loop.",
     [FINDING_STRANDED] =
         "Use fewer streams, one pool for all graphs, or `kintsu run`, whose streams share.",
     [FINDING_CARRY_OVER] =
@@ -105,8 +104,8 @@ static void print_headline(FILE *to, const struct analysis *analysis, enum findi
     else if (kind == FINDING_STRANDED)
         SAY("Stranded: %s is idle in %s, which inactive_split may not count. It was fetched by:\n",
             size.text,
-            !analysis->sheet_judged.pooled ? "other streams' caches"
-            : analysis->sheet_judged.pooled < finding->bytes
+            !analysis->stranded_in_pools ? "other streams' caches"
+            : analysis->stranded_in_pools < finding->bytes
                 ? "graphs' pools and other streams' caches"
                 : "graphs' pools");
     else if (kind == FINDING_CARRY_OVER)
@@ -134,12 +133,12 @@ static void print_fits(FILE *to, const struct analysis *analysis) {
 static void print_second_set(FILE *to, const struct analysis *analysis) {
     const struct stacks *stacks = &analysis->snapshot->stacks;
     SAY("%s of that dates from ", units(analysis->second_set.older_bytes).text);
-    if (analysis->second_set.step)
-        SAY("step %" PRIu32, analysis->second_set.step);
+    if (analysis->second_set.older_step)
+        SAY("step %" PRIu32, analysis->second_set.older_step);
     else
         SAY("before the first step");
-    SAY(", and step %" PRIu32 " was making a second set (%s so far), at\n  ",
-        step_at(analysis, analysis->moment), units(analysis->second_set.newer_bytes).text);
+    SAY(", and step %" PRIu32 " was making a second set (%s), at\n  ",
+        analysis->second_set.newer_step, units(analysis->second_set.newer_bytes).text);
     site_print_text(to, stacks, &stacks->sites.items[analysis->second_set.site]);
     SAY("\nIf the first set is an earlier run's, delete that run's optimizer and model before the "
         "next.\n");

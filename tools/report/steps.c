@@ -10,12 +10,17 @@
 
 enum {
     MIN_STEPS = 4,
-    MAX_GAP_FACTOR = 4 /* Times the mean distance. */
+    MAX_GAP_FACTOR = 4, /* Times the mean distance. */
+    MAX_HINTS_PER_STEP = 4
 };
+
+/* Of the distances, over their mean squared. A few clumps have more. */
+#define MAX_VARIANCE 1.5
 
 struct beat {
     uint64_t id;
     uint32_t count, first, last, longest_gap;
+    double squared_gaps;
     double live_bytes; /* Summed over its allocations. */
 };
 
@@ -53,12 +58,13 @@ static bool count_beats(const struct analysis *analysis, struct beats *beats) {
         if (!id) continue;
         if (!id_map_get(&beats->by_id, id, &index) &&
             !(id_map_put(&beats->by_id, id, index) &&
-              VECTOR_PUSH(beats->list, (struct beat){id, 0, life->born, life->born, 0, 0})))
+              VECTOR_PUSH(beats->list, (struct beat){id, 0, life->born, life->born, 0, 0, 0})))
             return false;
         KINTSU_ASSERT(beats->list.items && index < beats->list.count);
         struct beat *beat = &beats->list.items[index];
         if (life->born - beat->last > beat->longest_gap)
             beat->longest_gap = life->born - beat->last;
+        beat->squared_gaps += (double)(life->born - beat->last) * (life->born - beat->last);
         beat->last = life->born;
         beat->count++;
         beat->live_bytes += (double)analysis->live_bytes[life->born - 1];
@@ -70,6 +76,8 @@ static bool count_beats(const struct analysis *analysis, struct beats *beats) {
 static bool is_steady(const struct beat *beat, uint32_t event_count) {
     if (beat->count < MIN_STEPS) return false;
     uint64_t longest = (uint64_t)MAX_GAP_FACTOR * (beat->last - beat->first) / (beat->count - 1);
+    double span = beat->last - beat->first;
+    if (beat->squared_gaps * (beat->count - 1) > (1 + MAX_VARIANCE) * span * span) return false;
     return beat->longest_gap <= longest && event_count - beat->last <= longest &&
            beat->last - beat->first >= event_count / 4;
 }
@@ -144,7 +152,11 @@ bool find_steps(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     bool marked = device->marks.count >= MIN_STEPS;
     if ((!marked || device->marks_are_hints) && !find_beats(analysis)) return false;
-    if (!marked || analysis->steps.count) return true;
+    /* A long evaluation between epochs makes the steps uneven, and leaves the epochs to be found.
+     */
+    if (!marked || (uint64_t)analysis->steps.count * MAX_HINTS_PER_STEP >= device->marks.count)
+        return true;
+    analysis->steps.count = 0;
     for (uint32_t i = 0; i < device->marks.count; i++)
         if (!VECTOR_PUSH(analysis->steps, device->marks.items[i])) return false;
     return true;
