@@ -54,6 +54,17 @@ static kintsu_status lock_target(const kintsu_request *request, struct target *t
     return status;
 }
 
+/* Opening the first device may start a recording, and a stack cannot be taken under the lock. */
+static kintsu_status lock_as_requester(const kintsu_request *request, struct target *target,
+                                       struct requester *requester) {
+    requester_init(requester, request->site, NULL);
+    TRY(lock_target(request, target));
+    if (!recorder_is_on() || requester->native.depth) return KINTSU_OK;
+    device_unlock(target->dev);
+    requester_init(requester, request->site, NULL);
+    return lock_target(request, target);
+}
+
 /* Moves a request on a capturing stream to that capture's pool and lane. */
 static kintsu_status route_capture(struct target *target) {
     struct pool *pool;
@@ -151,9 +162,8 @@ static kintsu_status allocate(void **ptr, const kintsu_request *request) {
     if (!request->size) return KINTSU_OK;
     for (uint32_t attempt = 1;; attempt++) {
         struct requester requester;
-        requester_init(&requester, request->site, NULL);
         struct target target = {0};
-        TRY(lock_target(request, &target));
+        TRY(lock_as_requester(request, &target, &requester));
         kintsu_status status = allocate_at(&target, request, &requester, ptr);
         if (status != KINTSU_ERR_NO_MEMORY) {
             device_unlock(target.dev);

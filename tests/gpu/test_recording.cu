@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <thread>
 #include <unistd.h>
 
 using Fields = std::vector<uint64_t>;
@@ -73,6 +74,20 @@ GPU_TEST_EACH(recording_and_its_snapshots_leave_a_capture_whole, CREATED_KINDS) 
     finish(stream);
     KINTSU(kintsu_recording_stop());
     EXPECT(recording.all(RECORD_ALLOCATE).size() == 2 && recording.all(RECORD_FREE).size() == 1);
+}
+
+GPU_TEST(a_signal_takes_a_snapshot_while_the_program_waits_for_a_kernel) {
+    Stream stream;
+    Recording recording;
+    Block block = allocate(MIB, stream);
+    dawdle(1000000, stream);
+    std::thread waiter([&] { release(block); });
+    usleep(100000);
+    EXPECT(raise(SIGUSR1) == 0);
+    recording.await_snapshots(1);
+    EXPECT(recording.all(RECORD_FREE).empty());
+    waiter.join();
+    EXPECT(recording.all(RECORD_FREE).size() == 1);
 }
 
 GPU_TEST(a_recording_sees_growth_outside_and_a_stitched_block) {

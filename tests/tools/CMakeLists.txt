@@ -28,6 +28,12 @@ endforeach()
 target_link_options(leaky_bare PRIVATE LINKER:--strip-debug)
 target_link_options(leaky_anonymous PRIVATE LINKER:--build-id=none)
 
+# Unoptimised, so that the lambda is a function of its own. To C++, sim.h shadows a constructor.
+add_executable(leaky_cxx programs/leaky.cpp)
+target_link_libraries(leaky_cxx PRIVATE kintsu_sim)
+target_compile_options(leaky_cxx PRIVATE -g -O0 -Wno-shadow)
+add_dependencies(test_recording_report leaky_cxx)
+
 # Python makes the pickles.
 find_package(Python3 COMPONENTS Interpreter REQUIRED)
 foreach(name test_snapshot_report test_what_if test_other_inputs)

@@ -376,7 +376,7 @@ START_TEST(a_forked_child_leaves_the_parents_file_alone) {
         kintsu_recording_mark_step();
         REFUSED(kintsu_recording_stop(), KINTSU_ERR_FORKED, "");
         ck_assert(signal(SIGUSR1, SIG_DFL) == SIG_DFL && !*recorded_name());
-        exit(0);
+        (SANITIZED ? _exit : exit)(0); /* To a sanitizer, the parent's heap has leaked. */
     }
     ck_assert_int_eq(wait_for(child), 0);
     (void)take(MIB);

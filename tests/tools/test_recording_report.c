@@ -127,6 +127,18 @@ START_TEST(a_stack_starts_at_the_caller_and_follows_inlined_calls) {
 }
 END_TEST
 
+START_TEST(in_cxx_the_users_line_is_found_past_kintsus_header_and_the_standard_library) {
+    ck_assert_int_eq(run_program("leaky_cxx", ""), 0);
+    (void)read_device(FILE_NAME);
+    ASSERT_HAS(text(frame_at(0).file), "leaky.cpp");
+    ck_assert_uint_eq(frame_at(0).line, (uint32_t)leaking_line);
+    ASSERT_HAS(text(frame_at(1).file), "/c++/");
+    const struct stacks *stacks = &snapshot->stacks;
+    uint32_t first = stacks->list.items[snapshot->devices[0].lives.items[0].stack].first;
+    ck_assert_int_eq(stacks->frames.items[stacks->calls.items[first + 1]].kind, FRAME_LIBRARY);
+}
+END_TEST
+
 static const struct {
     const char *program, *then, *note, *function;
 } mishaps[] = {
@@ -472,6 +484,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, without_the_same_binary_frames_have_offsets_and_the_report_says_why,
                         0, COUNT_OF(mishaps));
     tcase_add_loop_test(tests, a_moved_binary_and_detached_lines_are_found, 0, 2);
+    tcase_add_test(tests,
+                   in_cxx_the_users_line_is_found_past_kintsus_header_and_the_standard_library);
     tcase_add_test(tests, the_command_never_records_over_its_input);
     tcase_add_loop_test(tests, the_sheet_is_kintsus_own_through_stitching_pools_and_trims, 0, 2);
     tcase_add_test(tests, a_block_that_waits_for_another_stream_is_pending);

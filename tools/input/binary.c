@@ -1,5 +1,6 @@
 #include "binary.h"
 
+#include "id_map.h"
 #include "vector.h"
 
 #include <dwarf.h>
@@ -17,7 +18,7 @@ enum {
     MAX_NESTING = 64 /* Of namespaces and scopes. */
 };
 
-/* Of a function, by the offset of its name; or of a compilation unit, by its own. */
+/* Of a symbol, by the offset of its name; or of a debugging entry, by its own. */
 struct code_range {
     uint64_t start, end, offset;
     Elf *elf;
@@ -32,7 +33,9 @@ struct binary {
     enum binary_state state;
     Elf *elf, *detached;
     Dwarf *dwarf;
-    struct code_ranges functions, units;
+    struct code_ranges symbols, units;
+    struct id_map indexed_units; /* By offset, into the next. */
+    VECTOR(struct code_ranges) unit_functions;
 };
 
 /* ---- Finding the files. Their paths come from the input. ---- */
@@ -106,7 +109,7 @@ static Elf *open_detached(const struct binary_identity *identity) {
 
 /* ---- Indexes ---- */
 
-static bool index_functions(struct code_ranges *functions, Elf *elf) {
+static bool index_symbols(struct code_ranges *symbols, Elf *elf) {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
         if (!gelf_getshdr(section, &header) ||
@@ -118,24 +121,40 @@ static bool index_functions(struct code_ranges *functions, Elf *elf) {
             struct code_range range = {symbol.st_value, symbol.st_value + symbol.st_size,
                                        symbol.st_name, elf, header.sh_link};
             if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size &&
-                !VECTOR_PUSH(functions->list, range))
+                !VECTOR_PUSH(symbols->list, range))
                 return false;
         }
     }
     return true;
 }
 
-/* libdw's own look-up needs .debug_aranges, which Clang leaves out. Code that the linker dropped is
- * at address zero. */
+/* Code that the linker dropped is at address zero. */
+static bool add_ranges(struct code_ranges *ranges, Dwarf_Die *die) {
+    Dwarf_Addr base;
+    struct code_range range = {.offset = dwarf_dieoffset(die)};
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &range.start, &range.end)) > 0;)
+        if (range.start && !VECTOR_PUSH(ranges->list, range)) return false;
+    return true;
+}
+
+/* libdw's own look-up needs .debug_aranges, which Clang leaves out. */
 static bool index_units(struct code_ranges *units, Dwarf *dwarf) {
     Dwarf_Die die;
     for (Dwarf_CU *unit = NULL;
-         dwarf && dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &die, NULL) == 0;) {
-        Dwarf_Addr base;
-        struct code_range range = {.offset = dwarf_dieoffset(&die)};
-        for (ptrdiff_t at = 0; (at = dwarf_ranges(&die, at, &base, &range.start, &range.end)) > 0;)
-            if (range.start && !VECTOR_PUSH(units->list, range)) return false;
-    }
+         dwarf && dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &die, NULL) == 0;)
+        if (!add_ranges(units, &die)) return false;
+    return true;
+}
+
+/* A function's entry may lie in a namespace, a class, or like a lambda's in another function. */
+static bool index_functions(struct code_ranges *functions, Dwarf_Die *parent, int depth) {
+    Dwarf_Die die;
+    if (depth == MAX_NESTING || dwarf_child(parent, &die) != 0) return true;
+    do {
+        if ((dwarf_tag(&die) == DW_TAG_subprogram && !add_ranges(functions, &die)) ||
+            !index_functions(functions, &die, depth + 1))
+            return false;
+    } while (dwarf_siblingof(&die, &die) == 0);
     return true;
 }
 
@@ -175,13 +194,13 @@ struct binary *binary_open(const struct binary_identity *identity) {
     if (binary->elf) binary->dwarf = dwarf_begin_elf(binary->elf, DWARF_C_READ, NULL);
     if (!binary->dwarf) binary->detached = open_detached(identity);
     if (binary->detached) binary->dwarf = dwarf_begin_elf(binary->detached, DWARF_C_READ, NULL);
-    if (!index_functions(&binary->functions, binary->elf) ||
-        !index_functions(&binary->functions, binary->detached) ||
+    if (!index_symbols(&binary->symbols, binary->elf) ||
+        !index_symbols(&binary->symbols, binary->detached) ||
         !index_units(&binary->units, binary->dwarf)) {
         binary_close(binary);
         return NULL;
     }
-    sort_ranges(&binary->functions);
+    sort_ranges(&binary->symbols);
     sort_ranges(&binary->units);
     if (binary->elf || binary->detached)
         binary->state = binary->units.list.count ? BINARY_WITH_LINES : BINARY_BARE;
@@ -195,8 +214,12 @@ void binary_close(struct binary *binary) {
     (void)dwarf_end(binary->dwarf);
     (void)elf_end(binary->detached);
     (void)elf_end(binary->elf);
-    VECTOR_FREE(binary->functions.list);
+    VECTOR_FREE(binary->symbols.list);
     VECTOR_FREE(binary->units.list);
+    for (uint32_t i = 0; i < binary->unit_functions.count; i++)
+        VECTOR_FREE(binary->unit_functions.items[i].list);
+    VECTOR_FREE(binary->unit_functions);
+    id_map_destroy(&binary->indexed_units);
     free(binary);
 }
 
@@ -212,20 +235,37 @@ struct calls {
     int count;
 };
 
-/* NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it. */
-static bool find_calls(Dwarf_Die *parent, uint64_t address, int depth, struct calls *calls) {
-    Dwarf_Die die;
-    if (depth == MAX_NESTING || dwarf_child(parent, &die) != 0) return false;
-    do {
-        int tag = dwarf_tag(&die);
-        bool is_call = tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine;
-        if (tag == DW_TAG_namespace && find_calls(&die, address, depth + 1, calls)) return true;
-        if ((!is_call && tag != DW_TAG_lexical_block) || dwarf_haspc(&die, address) != 1) continue;
-        if (is_call) calls->dies[calls->count++] = die;
-        (void)find_calls(&die, address, depth + 1, calls);
-        return true;
-    } while (dwarf_siblingof(&die, &die) == 0);
-    return false;
+/* NULL too for want of memory, which then costs only the inlined calls. */
+static const struct code_range *find_function(struct binary *binary, Dwarf_Die *unit,
+                                              uint64_t address) {
+    uint32_t index = binary->unit_functions.count;
+    if (!id_map_get(&binary->indexed_units, dwarf_dieoffset(unit), &index)) {
+        if (!VECTOR_PUSH(binary->unit_functions, (struct code_ranges){0}) ||
+            !index_functions(&binary->unit_functions.items[index], unit, 0) ||
+            !id_map_put(&binary->indexed_units, dwarf_dieoffset(unit), index))
+            return NULL;
+        sort_ranges(&binary->unit_functions.items[index]);
+    }
+    return find_range(&binary->unit_functions.items[index], address);
+}
+
+/* Replaces a scope with the one inside it that has the address, if there is one. */
+static bool descend(Dwarf_Die *scope, uint64_t address) {
+    bool found = dwarf_child(scope, scope) == 0;
+    while (found && dwarf_haspc(scope, address) != 1)
+        found = dwarf_siblingof(scope, scope) == 0;
+    return found;
+}
+
+static void find_calls(struct binary *binary, Dwarf_Die *unit, uint64_t address,
+                       struct calls *calls) {
+    const struct code_range *function = find_function(binary, unit, address);
+    Dwarf_Die scope;
+    calls->count = 0;
+    if (!function || !dwarf_offdie(binary->dwarf, function->offset, &scope)) return;
+    calls->dies[calls->count++] = scope;
+    while (calls->count < MAX_NESTING && descend(&scope, address))
+        if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine) calls->dies[calls->count++] = scope;
 }
 
 static void set_place(struct source_line *line, Dwarf_Die *unit, const char *file,
@@ -258,7 +298,7 @@ static void start_line(struct source_line *line, const char *function) {
 
 int binary_lines(struct binary *binary, uint64_t address, struct source_line *lines, int capacity) {
     address--; /* Into the call. */
-    const struct code_range *range = find_range(&binary->functions, address);
+    const struct code_range *range = find_range(&binary->symbols, address);
     start_line(lines, range ? elf_strptr(range->elf, range->strings, range->offset) : NULL);
     Dwarf_Die unit;
     range = find_range(&binary->units, address);
@@ -268,8 +308,8 @@ int binary_lines(struct binary *binary, uint64_t address, struct source_line *li
     int number;
     if (row && dwarf_lineno(row, &number) == 0 && number > 0)
         set_place(lines, &unit, dwarf_linesrc(row, NULL, NULL), (uint64_t)number);
-    struct calls calls = {0};
-    (void)find_calls(&unit, address, 0, &calls);
+    struct calls calls;
+    find_calls(binary, &unit, address, &calls);
     int count = 0;
     for (; count < calls.count && count < capacity; count++) {
         Dwarf_Die *call = &calls.dies[calls.count - 1 - count];
