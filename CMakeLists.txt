@@ -5,11 +5,11 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(kintsu VERSION ${version} LANGUAGES C
         DESCRIPTION "A CUDA allocator that stitches free fragments back together")
 
-option(KINTSU_BUILD_COMMAND "Build the kintsu command" ${PROJECT_IS_TOP_LEVEL})
+option(KINTSU_BUILD_COMMAND "Build the kintsu command and attribution" ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_BUILD_TESTS "Build the tests and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_BUILD_PYTHON "Build the Python package, which includes the command"
        ${PROJECT_IS_TOP_LEVEL})
-option(KINTSU_CUDA "Build the GPU tests and benchmarks where nvcc works" ON)
+option(KINTSU_CUDA "Build the GPU kernels, tests and benchmarks where nvcc works" ON)
 option(KINTSU_DEBUG "Turn on the assertions on the fast path" OFF)
 option(KINTSU_WERROR "Treat warnings as errors" OFF)
 set(KINTSU_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
@@ -29,19 +29,23 @@ include(cmake/Dependencies.cmake)
 include(cmake/HostAllocator.cmake)
 include(cmake/Library.cmake)
 
+if(KINTSU_BUILD_COMMAND OR KINTSU_BUILD_TESTS)
+  enable_language(CXX)
+  include(cmake/Cuda.cmake)
+endif()
+
 if(KINTSU_BUILD_COMMAND)
+  kintsu_find_dependency(kintsu::json HEADER json-c/json.h NAMES json-c PACKAGE libjson-c-dev)
+  add_subdirectory(compute)
   add_subdirectory(tools)
 endif()
 
 # Python cannot load a library that was built with a sanitizer.
 if(KINTSU_BUILD_PYTHON AND KINTSU_BUILD_COMMAND AND NOT KINTSU_SANITIZE)
-  enable_language(CXX)
   add_subdirectory(python)
 endif()
 
 if(KINTSU_BUILD_TESTS)
-  enable_language(CXX)
-  include(cmake/Cuda.cmake)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(tests/property)

@@ -62,6 +62,8 @@ const char *kintsu_status_name(kintsu_status status) {
         NAMED(KINTSU_ERR_UNSUPPORTED),
         NAMED(KINTSU_ERR_CORRUPT),
         NAMED(KINTSU_ERR_FILE),
+        NAMED(KINTSU_ERR_DATA),
+        NAMED(KINTSU_ERR_CANCELLED),
     };
 #undef NAMED
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";

@@ -1,4 +1,4 @@
-# Sets KINTSU_HAVE_CUDA. Only the GPU tests and the speed benchmarks need the toolkit.
+# Sets KINTSU_HAVE_CUDA. The allocator does without the toolkit.
 set(KINTSU_HAVE_CUDA OFF)
 if(KINTSU_CUDA)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
@@ -14,5 +14,5 @@ if(KINTSU_CUDA)
   endif()
 endif()
 if(NOT KINTSU_HAVE_CUDA)
-  message(STATUS "Building without the CUDA toolkit: the GPU tests will be skipped")
+  message(STATUS "Building without the CUDA toolkit: attribution will be for the CPU, and the GPU tests skipped")
 endif()

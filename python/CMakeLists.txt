@@ -4,7 +4,7 @@ add_library(kintsu_torch SHARED ${PROJECT_SOURCE_DIR}/alloc/torch/plain.cpp)
 target_include_directories(kintsu_torch PRIVATE ${PROJECT_SOURCE_DIR}/alloc/framework)
 target_link_libraries(kintsu_torch PRIVATE kintsu)
 set_target_properties(kintsu_torch PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN)
-set(parts kintsu kintsu_torch kintsu_command)
+set(parts kintsu kintsu_torch kintsu_command kintsu_attribution ${KINTSU_MODULES})
 
 # It reads the interpreter's own structs, so each new Python has to be looked at first.
 find_package(Python COMPONENTS Interpreter Development.Module)
@@ -31,7 +31,9 @@ install(FILES ${PROJECT_SOURCE_DIR}/alloc/framework/framework.h DESTINATION kint
 # A wheel cannot hold links.
 install(PROGRAMS $<TARGET_FILE:kintsu> RENAME $<TARGET_SONAME_FILE_NAME:kintsu>
         DESTINATION kintsu/lib ${component})
-install(TARGETS kintsu_torch DESTINATION kintsu/lib ${component})
+install(PROGRAMS $<TARGET_FILE:kintsu_attribution> DESTINATION kintsu/lib ${component}
+        RENAME $<TARGET_SONAME_FILE_NAME:kintsu_attribution>)
+install(TARGETS kintsu_torch ${KINTSU_MODULES} DESTINATION kintsu/lib ${component})
 install(TARGETS kintsu_command DESTINATION kintsu/bin ${component})
 
 add_custom_target(kintsu_python ALL

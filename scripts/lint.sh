@@ -10,7 +10,7 @@ venv=.deps/lint
 scripts/make-venv.sh $venv scripts/lint-requirements.txt
 
 sources() {
-    find alloc bench cmake examples include python tests tools -regextype egrep -regex ".*\.($1)" | sort
+    find alloc bench cmake compute examples include python tests tools -regextype egrep -regex ".*\.($1)" | sort
 }
 
 format() {

@@ -412,6 +412,8 @@ START_TEST(statuses_keep_their_numbers_and_names) {
                                         "KINTSU_ERR_UNSUPPORTED",
                                         "KINTSU_ERR_CORRUPT",
                                         "KINTSU_ERR_FILE",
+                                        "KINTSU_ERR_DATA",
+                                        "KINTSU_ERR_CANCELLED",
                                         "unknown status"};
     for (int i = 0; i < COUNT_OF(names); i++)
         ck_assert_str_eq(kintsu_status_name((kintsu_status)i), names[i]);

@@ -151,6 +151,7 @@ static void read_unless_snapshot(struct report *report, struct input *input, con
     uint64_t before = report->log.found;
     bool opened = input_open(input, path, &problem);
     if (opened && input->format) return;
+    if (opened && !input->start_size) opened = bad_input(&problem, "it is empty");
     if (opened && oom_log_read(&report->log, input->source, input->name, &problem) &&
         report->log.found == before)
         (void)bad_input(&problem,
@@ -175,6 +176,15 @@ static void read_snapshot(struct report *report, struct input *input) {
         (void)printf("No GPU memory was in use (%s).\n", printable(input->name, FOR_TERMINAL).text);
 }
 
+/* Then the snapshot of the failure says all that the messages would. */
+static bool blames_pytorch(const struct oom_log *log) {
+    for (size_t i = 0; i < oom_log_kept(log); i++) {
+        enum oom_cause cause = oom_judge(&log->messages[i]).cause;
+        if (cause == CAUSE_OUTSIDE_PYTORCH || cause == CAUSE_OTHER_PROCESS) return false;
+    }
+    return true;
+}
+
 /* Of several ranks, all verdicts come first, and then the worst in full. */
 static void print_sections(const struct report *report) {
     const struct section *sections = report->sections.items;
@@ -191,7 +201,9 @@ static void print_sections(const struct report *report) {
     for (uint32_t i = 0; i < count; i++)
         if (report->settings.all || &sections[i] == worst)
             (void)printf("%s%s", count > 1 ? DIVIDER : "", sections[i].text);
-    if (!report->log.found) return;
+    if (!report->log.found ||
+        (count && worst->urgency >= FINDING_KINDS && blames_pytorch(&report->log)))
+        return;
     if (count) (void)fputs(DIVIDER, stdout);
     oom_print_text(&report->log);
 }
@@ -208,8 +220,8 @@ static void report_on(struct report *report, char **paths, struct input *inputs,
     for (int i = 0; i < count; i++)
         if (inputs[i].source) read_snapshot(report, &inputs[i]);
     bool checks = settings->max_peak || memchr(settings->fail_on, true, sizeof settings->fail_on);
-    if (checks && !report->snapshots && !report->status)
-        (void)bad_input(problem, "--fail-on and --max-peak need a snapshot");
+    if (checks && !report->sections.count && !report->status)
+        (void)bad_input(problem, "--fail-on and --max-peak need a snapshot of a GPU in use");
     if (!settings->json) print_sections(report);
     if (settings->json && (report->snapshots || report->log.found)) {
         oom_put_json(report->root, &report->log);

@@ -38,7 +38,9 @@ typedef enum kintsu_status {
     KINTSU_ERR_FORKED = 11,      /* This is a forked child of a process that used kintsu. */
     KINTSU_ERR_UNSUPPORTED = 12, /* The device, the driver or the context cannot do this. */
     KINTSU_ERR_CORRUPT = 13,     /* kintsu_check found an inconsistency. */
-    KINTSU_ERR_FILE = 14         /* A recording cannot be written. */
+    KINTSU_ERR_FILE = 14,        /* A file cannot be read or written. */
+    KINTSU_ERR_DATA = 15,        /* Gradients that are damaged, do not match, or are singular. */
+    KINTSU_ERR_CANCELLED = 16    /* A callback asked to stop. */
 } kintsu_status;
 
 /* The constant's name, such as "KINTSU_ERR_POINTER". */

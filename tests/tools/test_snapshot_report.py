@@ -129,6 +129,13 @@ class Recorded(unittest.TestCase):
                 run(*arguments, KNOWN / f"{name}.pickle.xz").returncode, status, arguments
             )
         self.assertEqual(run("--fail-on", "leak", KNOWN / "second_run.oom.txt").returncode, 2)
+        nothing = pickle.dumps({"segments": []})
+        self.assertEqual(run("--fail-on", "leak", "-", data=nothing).returncode, 2)
+
+    def test_a_failure_and_its_message_fit_one_screen(self):
+        for name in ("pinned_segments", "activation_peak", "second_run"):
+            text = run(*KNOWN.glob(name + ".*")).stdout.decode()
+            self.assertLessEqual(text.count("\n"), 32, text)
 
     def test_every_encoding_reads_alike(self):
         snapshot = load("pinned_segments")
@@ -364,7 +371,8 @@ class Bad(unittest.TestCase):
             (b'{"segments": [' + b"[" * 100, "nesting too deep"),
             (b'{"segments": [{"total_size": 5', "JSON is truncated"),
             (b"PK\x03\x04", "zip archive"),
-            (b"", "no memory snapshot"),
+            (b"", "it is empty"),
+            (b"hello", "no memory snapshot"),
         ]:
             ended = run("-", data=data)
             self.assertEqual((ended.returncode, ended.stdout), (2, b""), cause)

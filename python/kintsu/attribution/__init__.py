@@ -1,0 +1,1 @@
+"""Which training samples most influenced a query: gradients in, influence scores out."""

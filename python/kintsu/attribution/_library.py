@@ -1,0 +1,20 @@
+"""libkintsu_attribution through ctypes."""
+
+import ctypes
+
+from .._library import PACKAGE
+
+DEVICE_CPU = -2
+DTYPES = {"float32": 0, "bfloat16": 1, "float16": 2, "float64": 3}
+
+# Importing the package has loaded libkintsu, which this one then shares.
+lib = ctypes.CDLL(str(PACKAGE / "lib" / "libkintsu_attribution.so.0"))
+lib.kintsu_compute_last_error.restype = ctypes.c_char_p
+
+ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: MemoryError, 14: OSError, 15: ValueError}
+
+
+def check(status: int) -> None:
+    if status:
+        message = lib.kintsu_compute_last_error().decode(errors="replace")
+        raise ERRORS.get(status, RuntimeError)("kintsu: " + message)
