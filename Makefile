@@ -36,6 +36,7 @@ demo: build
 
 # ctest hides what passing tests print, and with it the reasons for skips.
 test: everything
+	@scripts/install-packages.sh browser || echo "Chromium could not be installed"
 	ctest --preset $(PRESET) --parallel $(JOBS)
 	@grep '^SKIPPED' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
 
@@ -55,6 +56,7 @@ fuzz: build
 
 bench: everything
 	@scripts/install-packages.sh bench
+	@scripts/install-packages.sh browser || echo "Chromium could not be installed"
 	@scripts/bench.sh $(BUILD)
 
 clean:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# install-packages.sh build|lint|fuzz|bench|jemalloc
+# install-packages.sh build|browser|lint|fuzz|bench|jemalloc
 # Installs what that job needs and this machine lacks. Does nothing if all is there.
 set -eu
 
@@ -8,12 +8,13 @@ case "${1:-}" in
 build) wanted="gcc:cc g++:c++ make:make cmake:cmake binutils:objcopy libc6-dev check libjemalloc-dev
                libdw-dev libelf-dev libopenblas0 libjson-c-dev liblzma-dev libzstd-dev zlib1g-dev
                python3:python3 python3-dev" ;;
+browser) wanted="chromium:chromium fonts-dejavu-core" ;;
 lint) wanted="clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck python3-venv" ;;
 fuzz) wanted="clang:clang libclang-rt-dev" ;;
 bench) wanted="python3:python3" ;;
 jemalloc) wanted="autoconf:autoconf dpkg-dev:dpkg-source" ;;
 *)
-    echo "usage: $0 build|lint|fuzz|bench|jemalloc" >&2
+    echo "usage: $0 build|browser|lint|fuzz|bench|jemalloc" >&2
     exit 2
     ;;
 esac

@@ -41,3 +41,9 @@ foreach(name test_snapshot_report test_what_if test_other_inputs)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
     "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;KINTSU_PUBLIC_SNAPSHOTS=${KINTSU_PUBLIC_SNAPSHOTS}")
 endforeach()
+
+add_executable(stitched programs/stitched.c)
+target_link_libraries(stitched PRIVATE kintsu_sim)
+add_test(NAME test_page COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_page.py)
+set_tests_properties(test_page PROPERTIES ENVIRONMENT
+  "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;KINTSU_STITCHED=$<TARGET_FILE:stitched>;PYTHONPATH=${PROJECT_SOURCE_DIR}/bench")

@@ -54,7 +54,9 @@ bool columns_close(struct columns *columns, FILE *page) {
     unsigned char *deflated = done ? malloc(size) : NULL;
     done = deflated && compress2(deflated, &size, (const unsigned char *)columns->bytes,
                                  columns->size, DEFLATE_LEVEL) == Z_OK;
+    (void)fputs("<script type=\"application/octet-stream\">", page);
     if (done) put_base64(page, deflated, size);
+    (void)fputs("</script>\n", page);
     free(deflated);
     free(columns->bytes);
     return done;

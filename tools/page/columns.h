@@ -3,7 +3,7 @@
  * A column is a line with its name, such as "blocks.size", a letter for its type, a count, and that
  * many items. Those of type N are numbers, each given as its zigzagged difference from the one
  * before, seven bits to a byte and lowest first. Those of type T are lines of text. All columns
- * together are deflated, and then put in base 64. */
+ * together are deflated, and become an element of the page in base 64. */
 #ifndef KINTSU_TOOLS_COLUMNS_H
 #define KINTSU_TOOLS_COLUMNS_H
 

@@ -47,8 +47,8 @@ class ColumnReader {
 }
 
 // Gives tables[table][column], an array.
-async function unpack(base64) {
-    const reader = new ColumnReader(await inflate(base64));
+async function unpack(element) {
+    const reader = new ColumnReader(await inflate(element.textContent));
     const tables = {};
     while (reader.at < reader.bytes.length) {
         const [table, column] = reader.line().split('.');

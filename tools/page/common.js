@@ -3,6 +3,7 @@
 
 const byId = id => document.getElementById(id);
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
+const highest = values => values.reduce((a, b) => Math.max(a, b), 0);
 const themed = name => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
 // The command has escaped control characters. These are the rest of those that show nothing.

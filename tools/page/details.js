@@ -18,12 +18,11 @@ function siteLine(history, site) {
     return [swatch(history.colours[site]), make('span.name', history.sites.text[site])];
 }
 
-function lifeText(history, block) {
-    const {born, died} = history.blocks;
+function lifeText(history, {born, died}) {
     if (!history.device.has_history) return '';
-    const start = born[block] ? `at ${history.when(born[block])}` : 'before the history begins';
-    const end = died[block] > history.device.events ? 'still there at the end'
-                                                    : `gone at ${history.when(died[block])}`;
+    const start = born ? `at ${history.when(born)}` : 'before the history begins';
+    const end =
+        died > history.device.events ? 'still there at the end' : `gone at ${history.when(died)}`;
     return `Allocated ${start}; ${end}.`;
 }
 
@@ -34,35 +33,33 @@ function placeText({segment, address}) {
 }
 
 function describeBlock(history, moment, piece, brief) {
-    const {size, stream, stack, died, waited} = history.blocks;
-    const {block} = piece;
-    const isPending = died[block] - waited[block] <= moment;
-    const held = units(piece.size);
+    const {size, held, stream, freed, parts, site, stack} = piece.block;
     return [
-        make('p', make('b', `Block of ${units(size[block])}`),
-             held !== units(size[block]) && ` (${held} with rounding)`,
-             ` on stream ${stream[block]}`, isPending && ', freed but waiting for another stream'),
-        make('p.quiet', `${placeText(piece)} ${lifeText(history, block)}`),
-        make('p', siteLine(history, history.siteOf(block))),
-        stackList(history, stack[block], brief),
+        make('p', make('b', `Block of ${units(size)}`),
+             units(held) !== units(size) && ` (${units(held)} with rounding)`,
+             ` on stream ${stream}`, freed <= moment && ', freed but waiting for another stream'),
+        parts.length > 1 &&
+            make('p',
+                 `It is stitched from ${parts.length} parts. This one is ${units(piece.size)}.`),
+        make('p.quiet', `${placeText(piece)} ${lifeText(history, piece.block)}`),
+        make('p', siteLine(history, site)),
+        stackList(history, stack, brief),
     ];
 }
 
 // The blocks on either side of a hole in its segment, the older first.
-function pinsOf(history, pieces, index) {
-    const {born} = history.blocks;
+function pinsOf(pieces, index) {
     return [pieces[index - 1], pieces[index + 1]]
         .filter(piece => piece && piece.segment === pieces[index].segment)
-        .sort((a, b) => born[a.block] - born[b.block]);
+        .sort((a, b) => a.block.born - b.block.born);
 }
 
 function describeHole(history, hole, pins, brief) {
-    const pinned = ({block}) =>
-        make('div.pin',
-             make('p', make('b', `Pinned by ${units(history.blocks.size[block])}`), ' ',
-                  make('span.quiet', lifeText(history, block))),
-             make('p', siteLine(history, history.siteOf(block))),
-             !brief && stackList(history, history.blocks.stack[block], false));
+    const pinned = ({block}) => make('div.pin',
+                                     make('p', make('b', `Pinned by ${units(block.size)}`), ' ',
+                                          make('span.quiet', lifeText(history, block))),
+                                     make('p', siteLine(history, block.site)),
+                                     !brief && stackList(history, block.stack, false));
     const {meaning} = LAYERS.find(layer => layer.key === hole.kind);
     return [
         make('p', make('b', `Hole of ${units(hole.size)}`), ` on stream ${hole.segment.stream}. `,
@@ -74,7 +71,7 @@ function describeHole(history, hole, pins, brief) {
 
 function describePiece(history, moment, pieces, index, brief) {
     const piece = pieces[index];
-    return piece.kind ? describeHole(history, piece, pinsOf(history, pieces, index), brief)
+    return piece.kind ? describeHole(history, piece, pinsOf(pieces, index), brief)
                       : describeBlock(history, moment, piece, brief);
 }
 

@@ -1,8 +1,8 @@
 // The flame graph of the blocks that are live at a moment, outermost frame on top.
 
 const FLAME_ROW = 21;
-const NARROWEST_BAR = 1 / 400;
-const MOST_BARS = 4000;
+const NARROWEST_BAR = 1 / 300;
+const MOST_BARS = 2000;
 
 class Flame {
     constructor() {
@@ -30,6 +30,7 @@ class Flame {
 
     show(history) {
         this.history = history;
+        this.blocks = [];
         this.path = []; // The keys down to the node that is zoomed to. It outlasts the moment.
         showNotice('flame-notice',
                    !history.calls.frame.length &&
@@ -53,12 +54,11 @@ class Flame {
     }
 
     build() {
-        const {stack, size} = this.history.blocks;
         const bytes = new Float64Array(this.history.stacks.site.length);
         const counts = new Uint32Array(bytes.length);
-        for (const block of this.blocks) {
-            bytes[stack[block]] += size[block];
-            counts[stack[block]]++;
+        for (const {stack, size} of this.blocks) {
+            bytes[stack] += size;
+            counts[stack]++;
         }
         const newNode = (key, parent) => ({key, parent, bytes: 0, count: 0, children: new Map()});
         this.root = newNode('All live blocks', null);

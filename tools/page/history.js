@@ -1,5 +1,5 @@
-// One device's tables, as tables.c writes them, and what there was at a moment. Samples, blocks,
-// stacks, frames and sites are row numbers.
+// One device's tables, as tables.c writes them, and what there was at a moment. Samples, stacks,
+// frames and sites are row numbers.
 
 // The lines of the balance sheet, from the bottom of the timeline up.
 const LAYERS = [
@@ -32,10 +32,22 @@ function rowsAliveAt({born, died}, moment) {
     return rows;
 }
 
+// What a block takes of the segments.
+function rangesOf(block) {
+    const parts = block.parts.length ? block.parts : [{address: block.address, size: block.held}];
+    return parts.map(({address, size}) => ({block, address, size}));
+}
+
 class DeviceHistory {
-    constructor(device, tables) {
-        Object.assign(this, tables);
-        this.device = device;
+    // `elements` are those that tables.c has written.
+    static async open(device, elements) {
+        const history = new DeviceHistory(device, elements, await unpack(elements.at(-1)));
+        history.colourSites(await history.blocksAt(history.key));
+        return history;
+    }
+
+    constructor(device, elements, tables) {
+        Object.assign(this, tables, {device, elements, unpacked: new Map()});
         this.last = this.samples.moment.length - 1;
         this.key = countBelow(this.samples.moment, device.moment);
         this.layers = device.has_segments ? LAYERS : LAYERS.slice(0, 3);
@@ -46,7 +58,6 @@ class DeviceHistory {
         let calls = 0;
         this.stacks.first = this.stacks.depth.map(depth => (calls += depth) - depth);
         this.mergeSites();
-        this.rankSites();
     }
 
     // Sites that read the same are one to the reader.
@@ -55,30 +66,19 @@ class DeviceHistory {
         this.stacks.site = this.stacks.site.map(site => this.siteByText.get(this.sites.text[site]));
     }
 
-    // A site keeps its colour at every moment. Those that matter most get different ones.
-    rankSites() {
-        const {born, died, size} = this.blocks;
-        const {moment, events} = this.device;
-        const weights = new Float64Array(this.sites.text.length);
-        for (let block = 0; block < size.length; block++) {
-            const atKey = born[block] <= moment && moment < died[block];
-            weights[this.siteOf(block)] +=
-                size[block] * (atKey + (died[block] - born[block]) / (events + 1));
-        }
+    // A site keeps its colour at every moment. The largest holders of `blocks` get different ones.
+    colourSites(blocks) {
+        const ranked =
+            new Set([...this.holdersOf(blocks).map(({site}) => site), ...this.stacks.site]);
         this.colours = [];
-        [...weights.keys()]
-            .sort((a, b) => weights[b] - weights[a])
-            .forEach((site, rank) => this.colours[site] = SITE_COLOURS[rank % SITE_COLOURS.length]);
+        [...ranked].forEach((site, rank) => this.colours[site] =
+                                SITE_COLOURS[rank % SITE_COLOURS.length]);
     }
 
     reserved(sample) {
         const {requested, rounding, pending, pooled, split, expandable, cached} = this.samples;
         return requested[sample] + rounding[sample] + pending[sample] + pooled[sample] +
                split[sample] + expandable[sample] + cached[sample];
-    }
-
-    siteOf(block) {
-        return this.stacks.site[this.blocks.stack[block]];
     }
 
     stepAt(moment) {
@@ -110,17 +110,43 @@ class DeviceHistory {
         return [file + (line ? `:${line}` : ''), name].filter(Boolean).join(' in ') || 'unknown';
     }
 
-    blocksAt(sample) {
-        return rowsAliveAt(this.blocks, this.samples.moment[sample]);
+    // `parts` has the ranges of a stitched block, and is empty for any other.
+    blockOf({blocks, loans}, bundle, row) {
+        const parts = [];
+        for (let loan = countBelow(loans.block, row); loans.block[loan] === row; loan++)
+            parts.push({address: loans.address[loan], size: loans.size[loan]});
+        return {
+            id: row * this.elements.length + bundle,
+            address: blocks.address[row],
+            size: blocks.size[row],
+            held: blocks.size[row] + blocks.rounding[row],
+            stream: blocks.stream[row],
+            born: blocks.born[row],
+            freed: blocks.died[row] - blocks.waited[row],
+            died: blocks.died[row],
+            stack: blocks.stack[row],
+            site: this.stacks.site[blocks.stack[row]],
+            parts
+        };
+    }
+
+    // Only the bundles of the latest moment stay unpacked.
+    async blocksAt(sample) {
+        const moment = this.samples.moment[sample];
+        const needed = rowsAliveAt(this.bundles, moment);
+        const fetched = bundle => this.unpacked.get(bundle) || unpack(this.elements[bundle]);
+        this.unpacked = new Map(needed.map(bundle => [bundle, fetched(bundle)]));
+        return (await Promise.all(this.unpacked.values()))
+            .flatMap((tables, i) => rowsAliveAt(tables.blocks, moment)
+                                        .map(row => this.blockOf(tables, needed[i], row)));
     }
 
     // The largest first.
     holdersOf(blocks) {
         const holders = new Map();
-        for (const block of blocks) {
-            const site = this.siteOf(block);
+        for (const {site, size} of blocks) {
             if (!holders.has(site)) holders.set(site, {site, bytes: 0, count: 0});
-            holders.get(site).bytes += this.blocks.size[block];
+            holders.get(site).bytes += size;
             holders.get(site).count++;
         }
         return [...holders.values()].sort((a, b) => b.bytes - a.bytes);
@@ -139,48 +165,39 @@ class DeviceHistory {
                  }));
     }
 
-    // The blocks and holes that fill each segment, in order of address. A hole has a `kind` and no
-    // `block`. `strays` counts the blocks that overlap another or lie in no segment.
+    // The ranges of blocks, and the holes, that fill each segment, in order of address. A hole has
+    // a `kind` and no `block`. `strays` counts the ranges that overlap another or lie in no
+    // segment.
     layoutAt(sample, blocks) {
-        const {address, size, rounding} = this.blocks;
-        const sorted = blocks.filter(block => size[block] + rounding[block])
-                           .sort((a, b) => address[a] - address[b]);
+        const ranges = blocks.flatMap(rangesOf).filter(range => range.size);
+        ranges.sort((a, b) => a.address - b.address);
         const segments = this.segmentsAt(sample);
         const pieces = [];
-        let strays = sorted.length;
+        const addHole = (segment, address, size) =>
+            size > 0 && pieces.push({segment, address, size, kind: holeKind(segment, size)});
+        let strays = ranges.length;
         let next = 0;
         for (const segment of segments) {
             const end = segment.address + segment.size;
             let at = segment.address;
-            const addHole = until => {
-                if (until > at)
-                    pieces.push({
-                        segment,
-                        address: at,
-                        size: until - at,
-                        kind: holeKind(segment, until - at)
-                    });
-            };
-            for (; next < sorted.length && address[sorted[next]] < end; next++) {
-                const block = sorted[next];
-                const held = size[block] + rounding[block];
-                if (address[block] < at || address[block] + held > end) continue;
-                addHole(address[block]);
-                pieces.push({segment, address: address[block], size: held, block});
-                at = address[block] + held;
+            for (; next < ranges.length && ranges[next].address < end; next++) {
+                const range = ranges[next];
+                if (range.address < at || range.address + range.size > end) continue;
+                addHole(segment, at, range.address - at);
+                range.segment = segment;
+                pieces.push(range);
+                at = range.address + range.size;
                 strays--;
             }
-            addHole(end);
+            addHole(segment, at, end - at);
         }
         return {pieces, segmentCount: segments.length, strays};
     }
 
     // For an input with no segments: the blocks side by side, by site.
     packed(blocks) {
-        const {size, rounding} = this.blocks;
-        const pieces = [...blocks]
-                           .sort((a, b) => this.siteOf(a) - this.siteOf(b))
-                           .map(block => ({size: size[block] + rounding[block], block}));
+        const pieces =
+            [...blocks].sort((a, b) => a.site - b.site).map(block => ({size: block.held, block}));
         return {pieces, segmentCount: 0, strays: 0};
     }
 }

@@ -5,6 +5,13 @@ const MOST_HOLDERS = 200;
 
 const dataBlocks = name => [...document.querySelectorAll(`script.${name}`)];
 
+function packedAfter(block) {
+    const elements = [];
+    while ((block = block.nextElementSibling)?.type === 'application/octet-stream')
+        elements.push(block);
+    return elements;
+}
+
 class Explorer {
     constructor() {
         this.timeline = new Timeline(sample => this.choose(sample));
@@ -14,16 +21,18 @@ class Explorer {
         byId('to-key').onclick = () => this.choose(this.history.key);
         byId('to-end').onclick = () => this.choose(this.history.last);
         const redraw = () => {
-            if (!this.history) return;
+            if (!this.history || byId('explorer').hidden) return;
             this.timeline.redraw();
             this.map.redraw();
         };
-        addEventListener('resize', redraw);
+        const sizes = new ResizeObserver(redraw);
+        sizes.observe(byId('timeline'));
+        sizes.observe(byId('map'));
         addEventListener('scroll', hideTooltip);
         matchMedia('(prefers-color-scheme: dark)').addEventListener('change', redraw);
     }
 
-    show(history) {
+    async show(history) {
         Object.assign(this, {history, site: null, holdersShown: FIRST_HOLDERS});
         byId('moment-bar').hidden = !history.device.has_history;
         byId('slider').max = history.last;
@@ -36,10 +45,7 @@ class Explorer {
         this.timeline.show(history, this.sheet.shown);
         this.map.show(history);
         this.flame.show(history);
-        this.choose(history.key);
-        // The page may have gained a scroll bar.
-        this.timeline.redraw();
-        this.map.redraw();
+        await this.choose(history.key);
     }
 
     momentText(sample) {
@@ -50,17 +56,24 @@ class Explorer {
                (hasTimes ? `, ${seconds(samples.time_us[sample], 3)}` : '');
     }
 
-    choose(sample) {
-        const blocks = this.history.blocksAt(sample);
+    // The cursor moves at once. The map and the holders follow when their blocks are unpacked,
+    // unless another moment has been chosen by then. The body is busy until they have.
+    async choose(sample) {
+        const {history} = this;
+        const choice = this.choice = {};
+        document.body.ariaBusy = true;
         fill(byId('moment'), this.momentText(sample));
         byId('slider').value = sample;
         byId('slider').ariaValueText = this.momentText(sample);
         this.sheet.setSample(sample);
         this.timeline.setSample(sample);
+        const blocks = await history.blocksAt(sample);
+        if (this.choice !== choice) return;
         this.map.setSample(sample, blocks);
         this.flame.setBlocks(blocks);
-        this.holders = this.history.holdersOf(blocks);
+        this.holders = history.holdersOf(blocks);
         this.listHolders();
+        document.body.ariaBusy = false;
     }
 
     siteButton(site) {
@@ -103,6 +116,17 @@ const severityOf = device => device.failed            ? 'failure'
                              : device.findings.length ? 'warning'
                                                       : 'fine';
 
+// As little of its end as tells a path from the others, since ranks may differ only in their
+// folders.
+function shortName(path, paths) {
+    const parts = path.split('/');
+    for (let kept = 1; kept < parts.length; kept++) {
+        const end = parts.slice(-kept).join('/');
+        if (!paths.some(other => other !== path && `/${other}`.endsWith(`/${end}`))) return end;
+    }
+    return path;
+}
+
 function showVerdict(place, verdict, severity) {
     fill(byId('place'), make('bdi', place));
     fill(byId('verdict'), verdict).className = severity;
@@ -114,8 +138,9 @@ class Report {
         const parse = block => JSON.parse(block.textContent);
         this.messages = dataBlocks('messages').map(parse)[0];
         this.devices = dataBlocks('device')
-                           .map(block => ({...parse(block), packed: block.nextElementSibling}))
+                           .map(block => ({...parse(block), packed: packedAfter(block)}))
                            .sort((a, b) => b.urgency - a.urgency || b.most_live - a.most_live);
+        this.inputs = [...new Set(this.devices.map(device => device.input))];
         this.explorer = new Explorer();
         for (const {input, text} of dataBlocks('problem').map(parse))
             byId('problems')
@@ -126,7 +151,7 @@ class Report {
 
     deviceButton(device) {
         const {place, verdict} = splitReport(device);
-        const file = device.input.slice(device.input.lastIndexOf('/') + 1);
+        const file = shortName(device.input, this.inputs);
         device.button = make(`button.${severityOf(device)}`,
                              make('span', make('b', `GPU ${device.device} in `, make('bdi', file))),
                              make('span.quiet', `${units(device.most_live)} live. ${verdict}`));
@@ -135,7 +160,6 @@ class Report {
         return device.button;
     }
 
-    // The body is busy until all is drawn.
     async showDevice(device) {
         const {place, verdict, paragraphs} = splitReport(device);
         this.device = device;
@@ -147,22 +171,23 @@ class Report {
              this.messages && messagesCard(this.messages, false));
         byId('explorer').hidden = false;
         try {
-            const tables = await unpack(device.packed.textContent);
-            if (this.device !== device) return;
-            this.explorer.show(new DeviceHistory(device, tables));
+            const history = await DeviceHistory.open(device, device.packed);
+            if (this.device === device) await this.explorer.show(history);
         } catch (error) {
             byId('explorer').hidden = true;
             byId('findings')
                 .prepend(make('p.notice',
                               `The charts cannot be drawn. Is this file cut short? (${error})`));
+            document.body.ariaBusy = false;
         }
-        document.body.ariaBusy = false;
     }
 
     start() {
         if (this.devices.length) return this.showDevice(this.devices[0]);
         if (this.messages) {
-            showVerdict('', this.messages.text.split('\n')[0], 'failure');
+            const [line] = this.messages.text.split('\n');
+            const [, cause, place] = /^(.*?) \((.*)\)\.$/.exec(line) || [];
+            showVerdict(place || '', cause ? `${cause}.` : line, 'failure');
             fill(byId('findings'), messagesCard(this.messages, true));
         } else {
             showVerdict('', 'No GPU memory was in use.', 'fine');

@@ -11,7 +11,14 @@ class AddressMap {
         this.canvas = byId('map');
         this.scroller = byId('map-scroller');
         this.scroller.onscroll = () => this.paint();
-        this.canvas.onclick = event => this.select(this.pieceUnder(event));
+        this.canvas.onclick = event => {
+            const index = this.pieceUnder(event);
+            hideTooltip();
+            if (index < 0 || index === this.selected)
+                this.select(-1);
+            else
+                this.goTo(index);
+        };
         this.canvas.onpointerleave = hideTooltip;
         this.canvas.onpointermove = event => {
             const index = this.pieceUnder(event);
@@ -35,25 +42,27 @@ class AddressMap {
     }
 
     show(history) {
-        Object.assign(this, {history, zoom: 1, pieces: [], selected: -1, site: null});
+        Object.assign(this,
+                      {history, zoom: 1, pieces: [], segmentCount: 0, selected: -1, site: null});
     }
 
     // A block that is selected stays so while it lives.
     setSample(sample, blocks) {
         const {history} = this;
         const {has_segments} = history.device;
-        const block = this.pieces[this.selected]?.block;
+        const was = this.pieces[this.selected]?.block;
         const {pieces, segmentCount, strays} =
             has_segments ? history.layoutAt(sample, blocks) : history.packed(blocks);
         Object.assign(this, {pieces, segmentCount, moment: history.samples.moment[sample]});
         this.largestHole = -1;
         let holes = 0;
-        pieces.forEach(({kind, size}, index) => {
+        pieces.forEach(({kind, size, segment}, index) => {
             if (!kind || kind === 'rounding') return;
             holes++;
-            if (size > (pieces[this.largestHole]?.size ?? 0)) this.largestHole = index;
+            if (size < segment.size && size > (pieces[this.largestHole]?.size ?? 0))
+                this.largestHole = index;
         });
-        byId('largest-hole').disabled = !holes;
+        byId('largest-hole').disabled = this.largestHole < 0;
         fill(byId('map-summary'),
              has_segments ? `${counted(segmentCount, 'segment')} in order of address, with ` +
                                 `${counted(blocks.length, 'block')} (coloured) and ` +
@@ -67,7 +76,7 @@ class AddressMap {
                 : 'This input does not say where the allocator\'s memory lay, so it has no ' +
                       'addresses or holes to map. These are the live blocks, side by side.');
         this.arrange();
-        this.select(block === undefined ? -1 : pieces.findIndex(piece => piece.block === block));
+        this.select(was ? pieces.findIndex(piece => piece.block?.id === was.id) : -1);
     }
 
     // Gives each piece its `start` on the strip, in pixels.
@@ -127,6 +136,7 @@ class AddressMap {
         if (!this.pieces.length) return;
         this.select(clamp(index, 0, this.pieces.length - 1));
         this.reveal();
+        byId('details').scrollIntoView({block: 'nearest'});
     }
 
     reveal() {
@@ -187,7 +197,7 @@ class AddressMap {
         // Of the blocks that share a pixel, the first is drawn, and any that is highlighted.
         for (let index = first, covered = 0; index <= last; index++) {
             const piece = pieces[index];
-            const site = piece.kind ? undefined : history.siteOf(piece.block);
+            const site = piece.block?.site;
             const end = piece.start + piece.size * this.scale;
             if (end < covered && site !== this.site) continue;
             covered = Math.max(end, piece.start + 1);
@@ -214,8 +224,10 @@ class AddressMap {
             this.eachRectangle(piece,
                                (x, y, width, height) => context.strokeRect(x, y, width, height));
         };
-        if (pieces[this.selected].kind)
-            pinsOf(history, pieces, this.selected).forEach(pin => outline(pin, 'bad'));
-        outline(pieces[this.selected], 'ink');
+        const {kind, block} = pieces[this.selected];
+        if (kind) pinsOf(pieces, this.selected).forEach(pin => outline(pin, 'bad'));
+        for (const part of kind ? [pieces[this.selected]]
+                                : pieces.filter(each => each.block === block))
+            outline(part, 'ink');
     }
 }

@@ -108,11 +108,7 @@ bool page_add_device(struct page *page, const struct device_report *report, int 
     for (int kind = 0; kind < FINDING_PEAK; kind++)
         if (analysis->findings[kind].bytes) put_text(kinds, NULL, finding_names[kind]);
     write_block(page, "device", root);
-
-    FILE *to = page->html.to;
-    SAY("<script type=\"application/octet-stream\">");
-    page->failed |= !tables_write(to, analysis, budget_of(page, analysis->snapshot));
-    SAY("</script>\n");
+    page->failed |= !tables_write(page->html.to, analysis, budget_of(page, analysis->snapshot));
     return !page->failed;
 }
 

@@ -83,20 +83,25 @@ class Plot {
         }
     }
 
-    // For each column; NaN where nothing is known.
+    // For each column; NaN where nothing is known. The driver's readings are joined by straight
+    // lines.
     lineValues(name) {
         const {gauges, device} = this.history;
         if (name === 'largest_fit') return this.leastFit;
+        if (name === 'capacity') return this.leastFit.map(() => device.capacity);
+        const [positions, readings] = [gauges[this.axis], gauges[name]];
         return this.leastFit.map((_, column) => {
-            if (name === 'capacity') return device.capacity;
-            const [first, end] = this.rowsIn(gauges[this.axis], column);
-            return gauges[name].subarray(first, end).reduce((a, b) => Math.max(a, b), 0) || NaN;
+            const [first, end] = this.rowsIn(positions, column);
+            const start = this.positionAt(MARGIN.left + column);
+            if (positions[first] >= start) return highest(readings.subarray(first, end)) || NaN;
+            const share = (start - positions[first]) / (positions[end] - positions[first]);
+            return (readings[first] || NaN) * (1 - share) + (readings[end] || NaN) * share;
         });
     }
 
     highestLine() {
-        const highest = name => Math.max(0, ...this.lineValues(name).filter(Number.isFinite));
-        return Math.max(0, ...[...this.lines].map(highest));
+        return highest(
+            [...this.lines].map(name => highest(this.lineValues(name).filter(Number.isFinite))));
     }
 
     // A moment's place on the axis.
@@ -167,6 +172,17 @@ class Plot {
         for (const [colour, lineWidth, globalAlpha] of [['card', 3, 0.55], [name, 1.4, 1]])
             Object.assign(context, {strokeStyle: themed(colour), lineWidth, globalAlpha}).stroke();
         context.setLineDash([]);
+        if (name in this.history.gauges) this.drawReadings(context, name);
+    }
+
+    // Only these points of the line are known, which matters where they are few.
+    drawReadings(context, name) {
+        const {[this.axis]: positions, [name]: readings} = this.history.gauges;
+        const [first, end] = [countBelow(positions, this.from), countUpTo(positions, this.to)];
+        context.fillStyle = themed(name);
+        for (let row = first; row < end && end - first < this.columns / 8; row++)
+            if (readings[row])
+                context.fillRect(this.x(positions[row]) - 2, this.y(readings[row]) - 2, 4, 4);
     }
 
     // Along the top: a tick for as many steps as there is room for, and a number for fewer.

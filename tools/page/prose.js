@@ -27,7 +27,7 @@ function parseParagraph(paragraph) {
             last.push(parseRow(line));
         else if (line.startsWith('  '))
             parts.push([parseRow(line)]);
-        else if (typeof last === 'string' && !/[.:]$/.test(last))
+        else if (typeof last === 'string' && !last.endsWith('.'))
             parts[parts.length - 1] += ` ${line}`;
         else
             parts.push(line);
@@ -35,9 +35,12 @@ function parseParagraph(paragraph) {
     return parts;
 }
 
+// Sets commands apart, and keeps a size with its unit.
 function withCode(sentence) {
-    return sentence.split(/(`[^`]+`|PYTORCH_\w+=[\w:,]*\w)/)
-        .map((part, i) => i % 2 ? make('code', part.replaceAll('`', '')) : part);
+    const special = part =>
+        SIZE.test(part) ? make('span.whole', part) : make('code', part.replaceAll('`', ''));
+    return sentence.split(/(`[^`]+`|PYTORCH_\w+=[\w:,]*\w|\b\d+\.\d\d [KMGTPE]iB)/)
+        .map((part, i) => i % 2 ? special(part) : part);
 }
 
 function headline(sentence) {

@@ -4,7 +4,6 @@
 
 enum {
     EXTREMES = 5,
-    FEWEST_SAMPLES = 4096, /* Enough for every pixel of a timeline that is not zoomed. */
     NEIGHBOURS = 3
 };
 
@@ -25,10 +24,9 @@ static uint64_t score(const struct analysis *analysis, const struct sample *samp
     return scores[extreme];
 }
 
-/* Copies the extremes and landmarks of a stretch to `to`, which may be at or before it, and gives
- * their count. A tie goes to the fullest moment, which is kept anyway. */
-static uint32_t thin(const struct analysis *analysis, struct sample *to,
-                     const struct sample *stretch, uint32_t count) {
+/* Moves the extremes and landmarks of a stretch to its start, and gives their count. A tie goes to
+ * the fullest moment, which is kept anyway. */
+static uint32_t thin(const struct analysis *analysis, struct sample *stretch, uint32_t count) {
     uint32_t best[EXTREMES] = {0};
     for (int extreme = 0; extreme < EXTREMES; extreme++) {
         best[extreme] = best[0];
@@ -42,20 +40,9 @@ static uint32_t thin(const struct analysis *analysis, struct sample *to,
         bool keep = is_landmark(analysis, stretch[i].moment);
         for (int extreme = 0; extreme < EXTREMES; extreme++)
             keep |= best[extreme] == i;
-        if (keep) to[kept++] = stretch[i];
+        if (keep) stretch[kept++] = stretch[i];
     }
     return kept;
-}
-
-static void halve(struct samples *samples, const struct analysis *analysis) {
-    struct sample *list = samples->list.items;
-    uint32_t kept = 0;
-    for (uint32_t first = 0; first < samples->list.count; first += 2 * EXTREMES) {
-        uint32_t left = samples->list.count - first;
-        kept +=
-            thin(analysis, list + kept, list + first, left < 2 * EXTREMES ? left : 2 * EXTREMES);
-    }
-    samples->list.count = kept;
 }
 
 bool samples_see(const struct samples *samples, uint32_t born, uint32_t died) {
@@ -68,20 +55,6 @@ bool samples_see(const struct samples *samples, uint32_t born, uint32_t died) {
             high = middle;
     }
     return low < samples->list.count && samples->list.items[low].moment < died;
-}
-
-/* What lasts to the end is seen there, so no thinning would get rid of it. */
-static uint64_t count_passing(const struct samples *samples, const struct snapshot_device *device) {
-    uint64_t count = 0;
-    for (uint32_t i = 0; i < device->lives.count; i++) {
-        const struct life *life = &device->lives.items[i];
-        count += life->died != NEVER && samples_see(samples, life->born, life->died);
-    }
-    for (uint32_t i = 0; i < samples->spans.count; i++) {
-        const struct span *span = &samples->spans.items[i];
-        count += span->died != NEVER && samples_see(samples, span->born, span->died);
-    }
-    return count;
 }
 
 /* ---- The walk, from the end to the start ---- */
@@ -168,8 +141,7 @@ static bool walk_back(struct walk *walk, const struct analysis *analysis, uint32
                                 moment == events ? analysis->device->sheet : walk->layout.sheet};
         if (!is_mid_free(analysis, moment) && !VECTOR_PUSH(samples->list, sample)) return false;
         if (moment % stretch == 0 && samples->list.count > first) {
-            struct sample *start = samples->list.items + first;
-            first += thin(analysis, start, start, samples->list.count - first);
+            first += thin(analysis, samples->list.items + first, samples->list.count - first);
             samples->list.count = first;
         }
         if (!moment) return true;
@@ -190,12 +162,8 @@ bool samples_take(struct samples *samples, const struct analysis *analysis, uint
     bool done = layout_open(&walk.layout, analysis->device) && walk_back(&walk, analysis, budget);
     layout_destroy(&walk.layout);
     id_map_destroy(&walk.open);
-    if (!done) return false;
     reverse(samples->list.items, samples->list.count);
-    while (samples->list.count > 2 * FEWEST_SAMPLES &&
-           count_passing(samples, analysis->device) > 2 * (uint64_t)budget)
-        halve(samples, analysis);
-    return true;
+    return done;
 }
 
 void samples_destroy(struct samples *samples) {

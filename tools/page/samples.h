@@ -22,10 +22,8 @@ struct samples {
 };
 
 /* Takes a zeroed `samples`. Keeps every moment if there are at most `budget`. Otherwise it keeps
- * about that many: the extremes of each stretch, and the peak or the failure. It keeps fewer still
- * if they would see over twice `budget` blocks and segments that are gone at the end.
- *
- * False if there is no memory; destroy them anyway. */
+ * up to about that many: the extremes of each stretch, and the peak or the failure. False if there
+ * is no memory; destroy them anyway. */
 bool samples_take(struct samples *samples, const struct analysis *analysis, uint32_t budget);
 void samples_destroy(struct samples *samples);
 

@@ -1,7 +1,5 @@
 // The balance sheet at a moment, which is also the timeline's legend.
 
-const highest = values => values.reduce((a, b) => Math.max(a, b), 0);
-
 // The lines that this input can have over the stack. `at` gives the bytes at a sample.
 function linesOf(history) {
     const {device, samples, gauges} = history;
@@ -30,8 +28,9 @@ function linesOf(history) {
     };
     return [
         fit, capacity,
-        gauge('process_used', 'Driver: process', 'What the driver counts for this process'),
-        gauge('device_used', 'Driver: GPU', 'What the driver counts for all processes on this GPU')
+        gauge('process_used', 'Driver: process', 'What the driver last counted for this process'),
+        gauge('device_used', 'Driver: GPU',
+              'What the driver last counted for all processes on this GPU')
     ].filter(line => line.most);
 }
 

@@ -6,6 +6,16 @@
 #include "report/snapshot_output.h"
 #include "samples.h"
 
+enum {
+    BUNDLE_BLOCKS = 16384,
+    LASTING_SHARE = 64 /* A block lasts if it lives for more than one such part of the history. */
+};
+
+/* From when the first of its blocks is born until the last has died. */
+struct bundle {
+    uint32_t born, died;
+};
+
 /* The rows of one of the snapshot's tables that the page needs, numbered in order of first use. */
 struct subset {
     VECTOR(uint32_t) rows;
@@ -14,7 +24,9 @@ struct subset {
 
 struct tables {
     const struct analysis *analysis;
+    FILE *page;
     struct columns columns;
+    VECTOR(struct bundle) bundles;
     struct samples samples;
     struct subset stacks, sites, frames, names;
     bool failed; /* For want of memory. */
@@ -85,27 +97,63 @@ static void put_gauges(struct tables *tables, uint32_t budget) {
 
 /* ---- Blocks and segments. For the page, NEVER is the moment after the last ---- */
 
-static void put_blocks(struct tables *tables) {
-    const struct snapshot_device *device = tables->analysis->device;
-    const struct life *lives = device->lives.items;
-    VECTOR(uint32_t) seen = {0};
-    for (uint32_t i = 0; i < device->lives.count; i++)
-        if (samples_see(&tables->samples, lives[i].born, lives[i].died))
-            tables->failed |= !VECTOR_PUSH(seen, i);
-    const uint32_t *rows = seen.items;
-    uint64_t never = device->events.count + 1;
-    struct columns *to = &tables->columns;
-    PUT_COLUMN(to, "blocks.address", seen.count, lives[rows[i]].address);
-    PUT_COLUMN(to, "blocks.size", seen.count, lives[rows[i]].size);
-    PUT_COLUMN(to, "blocks.rounding", seen.count, lives[rows[i]].held - lives[rows[i]].size);
-    PUT_COLUMN(to, "blocks.stream", seen.count, lives[rows[i]].stream);
-    PUT_COLUMN(to, "blocks.born", seen.count, lives[rows[i]].born);
-    PUT_COLUMN(to, "blocks.died", seen.count, min_u64(lives[rows[i]].died, never));
-    PUT_COLUMN(to, "blocks.waited", seen.count,
+static void put_loans(struct tables *tables, struct columns *to, const uint32_t *rows,
+                      uint32_t count) {
+    VECTOR(struct loan) loans = {0};
+    for (uint32_t block = 0; block < count; block++) {
+        struct loan whole;
+        uint32_t parts;
+        const struct loan *ranges =
+            life_ranges(tables->analysis->device, rows[block], &whole, &parts);
+        for (uint32_t i = 0; ranges != &whole && i < parts; i++)
+            tables->failed |=
+                !VECTOR_PUSH(loans, (struct loan){ranges[i].address, ranges[i].size, block});
+    }
+    PUT_COLUMN(to, "loans.block", loans.count, loans.items[i].life);
+    PUT_COLUMN(to, "loans.address", loans.count, loans.items[i].address);
+    PUT_COLUMN(to, "loans.size", loans.count, loans.items[i].size);
+    VECTOR_FREE(loans);
+}
+
+/* `rows` are indices of lives. */
+static bool write_bundle(struct tables *tables, const uint32_t *rows, uint32_t count) {
+    const struct life *lives = tables->analysis->device->lives.items;
+    uint64_t never = tables->analysis->device->events.count + 1;
+    struct bundle bundle = {NEVER, 0};
+    for (uint32_t i = 0; i < count; i++) {
+        bundle.born = (uint32_t)min_u64(bundle.born, lives[rows[i]].born);
+        bundle.died = (uint32_t)max_u64(bundle.died, lives[rows[i]].died);
+    }
+    struct columns to;
+    if (!VECTOR_PUSH(tables->bundles, bundle) || !columns_open(&to)) return false;
+    PUT_COLUMN(&to, "blocks.address", count, lives[rows[i]].address);
+    PUT_COLUMN(&to, "blocks.size", count, lives[rows[i]].size);
+    PUT_COLUMN(&to, "blocks.rounding", count, lives[rows[i]].held - lives[rows[i]].size);
+    PUT_COLUMN(&to, "blocks.stream", count, lives[rows[i]].stream);
+    PUT_COLUMN(&to, "blocks.born", count, lives[rows[i]].born);
+    PUT_COLUMN(&to, "blocks.died", count, min_u64(lives[rows[i]].died, never));
+    PUT_COLUMN(&to, "blocks.waited", count,
                excess(min_u64(lives[rows[i]].died, never), lives[rows[i]].freed));
-    PUT_COLUMN(to, "blocks.stack", seen.count,
-               place_in(tables, &tables->stacks, lives[rows[i]].stack));
-    VECTOR_FREE(seen);
+    PUT_COLUMN(&to, "blocks.stack", count, place_in(tables, &tables->stacks, lives[rows[i]].stack));
+    put_loans(tables, &to, rows, count);
+    return columns_close(&to, tables->page);
+}
+
+/* Lasting blocks are bundled apart, or a slow leak would make every moment need every bundle. */
+static bool write_bundles(struct tables *tables, bool lasting) {
+    const struct snapshot_device *device = tables->analysis->device;
+    uint32_t rows[BUNDLE_BLOCKS];
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < device->lives.count; i++) {
+        const struct life *life = &device->lives.items[i];
+        bool lasts = !life->born || life->died - life->born > device->events.count / LASTING_SHARE;
+        if (lasts == lasting && samples_see(&tables->samples, life->born, life->died))
+            rows[count++] = i;
+        if (count < BUNDLE_BLOCKS) continue;
+        if (!write_bundle(tables, rows, count)) return false;
+        count = 0;
+    }
+    return !count || write_bundle(tables, rows, count);
 }
 
 static void put_segments(struct tables *tables) {
@@ -181,12 +229,15 @@ static void put_frames(struct tables *tables) {
 }
 
 bool tables_write(FILE *page, const struct analysis *analysis, uint32_t budget) {
-    struct tables tables = {.analysis = analysis};
-    bool done = samples_take(&tables.samples, analysis, budget) && columns_open(&tables.columns);
+    struct tables tables = {.analysis = analysis, .page = page};
+    bool done = samples_take(&tables.samples, analysis, budget) && write_bundles(&tables, true) &&
+                write_bundles(&tables, false) && columns_open(&tables.columns);
     if (done) {
         put_samples(&tables);
         put_gauges(&tables, budget);
-        put_blocks(&tables);
+        const struct bundle *bundles = tables.bundles.items;
+        PUT_COLUMN(&tables.columns, "bundles.born", tables.bundles.count, bundles[i].born);
+        PUT_COLUMN(&tables.columns, "bundles.died", tables.bundles.count, bundles[i].died);
         put_segments(&tables);
         PUT_COLUMN(&tables.columns, "failures.stack", (uint32_t) !!analysis->device->failure.moment,
                    place_in(&tables, &tables.stacks, analysis->device->failure.stack));
@@ -200,6 +251,7 @@ bool tables_write(FILE *page, const struct analysis *analysis, uint32_t budget) 
         VECTOR_FREE(subsets[i]->rows);
         id_map_destroy(&subsets[i]->places);
     }
+    VECTOR_FREE(tables.bundles);
     samples_destroy(&tables.samples);
     return done;
 }

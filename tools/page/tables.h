@@ -6,7 +6,9 @@
 
 #include <stdio.h>
 
-/* Packed as columns.h says. See samples.h for the budget. False if there is no memory. */
+/* Writes an element for each bundle of blocks, and then one for all other tables: see columns.h.
+ * The page unpacks only the bundles that a moment needs, so blocks cost it little until they are
+ * looked at. See samples.h for the budget. False if there is no memory. */
 bool tables_write(FILE *page, const struct analysis *analysis, uint32_t budget);
 
 #endif
