@@ -348,7 +348,7 @@ class ThePage(InAFolder):
         self.assertNotRegex(str(folded), "_call_impl|c10::")
         place = next(i for i, bar in enumerate(folded) if bar[0].startswith("scenarios.py:30"))
         self.assertLess(folded[place][1], folded[0][1])
-        self.click(f"#flame button:nth-child({place + 1})")
+        self.click(f"#flame button:nth-child({place + 1})", 0.05)
         self.assertIn([folded[place][0], folded[0][1]], bars())
         self.press(None, "Escape", "ArrowDown")
         self.assertEqual((bars(), self.each(":focus", "it.ariaLabel")), (folded, [folded[1][0]]))
