@@ -404,6 +404,14 @@ class ThePage(InAFolder):
         self.show("-", data=program.pickled())
         self.assertIn("1.00 GiB failed", self.text("#details"))
 
+    def test_blocks_that_a_damaged_history_cannot_place_are_counted(self):
+        program = Program()
+        program.take(1)
+        program.give(program.take(2, 5 * MIB), program.take(3))
+        self.show("-", data=program.pickled())
+        self.assertIn("Not drawn: 2 blocks", self.text("#map-notice"))
+        self.assertIn("7.00 MiB", self.text("#flame"))
+
     def test_a_page_that_was_cut_short_still_gives_the_verdict(self):
         self.show(HEALTHY)
         self.page.write_bytes(self.page.read_bytes()[:-200])

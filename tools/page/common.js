@@ -28,6 +28,11 @@ function make(selector, ...children) {
     return fill(made, ...children);
 }
 
+// A long path wraps after a slash, rather than inside its line number.
+function pathSpan(text) {
+    return make('span.name', text.split(/(?<=\/)/).map(part => [part, make('wbr')]));
+}
+
 function swatch(colour) {
     const made = make('i.swatch');
     made.style.background = colour;

@@ -7,15 +7,15 @@ function stackList(history, stack, brief) {
     const telling = all.filter(frame => history.frameKind(frame) !== 'other');
     const frames = brief && telling.length ? telling : all;
     const shown = brief ? frames.slice(0, BRIEF_FRAMES) : frames;
-    const item = frame => make(history.frames.is_user[frame] ? 'li.name.own' : 'li.name.quiet',
-                               history.frameText(frame, !brief));
+    const item = frame => make(history.frames.is_user[frame] ? 'li.own' : 'li.quiet',
+                               pathSpan(history.frameText(frame, !brief)));
     return make('ol.stack', shown.map(item),
                 shown.length < all.length &&
                     make('li.quiet', `and ${counted(all.length - shown.length, 'more frame')}`));
 }
 
 function siteLine(history, site) {
-    return [swatch(history.colours[site]), make('span.name', history.sites.text[site])];
+    return [swatch(history.colours[site]), pathSpan(history.sites.text[site])];
 }
 
 function lifeText(history, {born, died}) {
@@ -79,6 +79,7 @@ function describeFailure(history) {
     const [stack] = history.failures.stack;
     return [
         make('p', make('b', `A request for ${units(history.device.failure_bytes)} failed here`)),
+        make('p', siteLine(history, history.stacks.site[stack])),
         stackList(history, stack, false),
     ];
 }

@@ -67,7 +67,7 @@ function rowsTable(rows) {
     if (rows.every(isTrial)) return trialsTable(rows);
     const columns = Math.max(...rows.map(row => row.figures.length));
     return make('table', rows.map(({figures, text}) => {
-        const cell = figures.length === 1 ? make('td', text) : make('td', make('span.name', text));
+        const cell = figures.length === 1 ? make('td', text) : make('td', pathSpan(text));
         if (figures.length !== 1) cell.dataset.site = text;
         const blanks = Array(columns - figures.length).fill('');
         return make('tr', figureCells([...figures, ...blanks]), cell);
