@@ -139,6 +139,7 @@ kintsu_status kintsu_generation_begin(kintsu_generation *id) {
     if (!id) return fail(KINTSU_ERR_ARGUMENT, "there is no place to store the generation");
     *id = 0;
     TRY(core_usable());
+    recorder_keep_to_limit(); /* Its end is written under every lock. */
     generations_lock();
     kintsu_status status = begin(id);
     generations_unlock();

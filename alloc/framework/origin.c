@@ -26,11 +26,11 @@ uint64_t kintsu_framework_last_serial(void) {
 
 void kintsu_framework_mark_step(uint64_t optimizer) {
     steps++;
-    if (recorder_is_on()) recorder_step(0, optimizer);
+    if (recorder_is_on()) recorder_mark_step(0, optimizer);
 }
 
 void kintsu_framework_mark_generation(uint32_t depth) {
-    if (recorder_is_on()) recorder_step(depth, 0);
+    if (recorder_is_on()) recorder_mark_step(depth, 0);
 }
 
 uint64_t kintsu_framework_steps(void) {

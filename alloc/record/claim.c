@@ -86,11 +86,21 @@ static int take_over(int fd, bool created) {
     return ftruncate(fd, 0) == 0 ? 0 : errno;
 }
 
+/* A program that has closed a standard descriptor may still print to it. */
+static int move_up(int fd) {
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int error = errno;
+    (void)close(fd);
+    errno = error;
+    return moved;
+}
+
 static int try_path(const char *path, int *fd) {
     int flags = O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
     *fd = open(path, flags | O_CREAT | O_EXCL, 0666);
     bool created = *fd >= 0;
     if (!created && errno == EEXIST) *fd = open(path, flags);
+    if (*fd >= 0 && *fd <= STDERR_FILENO) *fd = move_up(*fd);
     if (*fd < 0) return errno;
     int error = take_over(*fd, created);
     if (error) (void)close(*fd);
@@ -156,10 +166,22 @@ kintsu_status record_check_path(const char *wanted, char path[PATH_MAX]) {
     return explain(error, wanted);
 }
 
-int record_claim_again(const char *path, int *fd) {
+/* Since the claim, the file may have been deleted, and another may have taken its name. */
+static int set_aside(const char *path, const struct record_file *file) {
+    struct stat status;
     char earlier[PATH_MAX];
+    if (stat(path, &status) != 0) return errno == ENOENT ? 0 : errno;
+    if (status.st_dev != file->device || status.st_ino != file->inode) return TAKEN;
     if (!insert_tag(path, ".earlier", earlier)) return ENAMETOOLONG;
     int error = inspect(earlier);
-    if (!error || error == ENOENT) error = rename(path, earlier) == 0 ? try_path(path, fd) : errno;
+    if (error && error != ENOENT) return error;
+    return rename(path, earlier) == 0 ? 0 : errno;
+}
+
+int record_claim_again(const char *path, const struct record_file *file, int *fd) {
+    char real[PATH_MAX];
+    if (realpath(path, real)) path = real;
+    int error = set_aside(path, file);
+    if (!error) error = try_path(path, fd);
     return error < 0 ? EEXIST : error;
 }

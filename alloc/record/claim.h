@@ -2,6 +2,8 @@
 #ifndef KINTSU_RECORD_CLAIM_H
 #define KINTSU_RECORD_CLAIM_H
 
+#include "file.h"
+
 #include <kintsu/kintsu.h>
 #include <limits.h>
 
@@ -16,9 +18,9 @@ kintsu_status record_claim(const char *wanted, char path[PATH_MAX], int *fd);
 /* Gives the absolute path, unless a claim is bound to fail. Changes no file. */
 kintsu_status record_check_path(const char *wanted, char path[PATH_MAX]);
 
-/* Renames the claimed `path` to its name for the earlier part, and claims it afresh. Gives 0 or an
- * errno. */
-int record_claim_again(const char *path, int *fd);
+/* Gives `file`, which was claimed as `path`, its name for the earlier part, and claims the path
+ * afresh. Links are followed. Gives 0 or an errno. */
+int record_claim_again(const char *path, const struct record_file *file, int *fd);
 
 uint64_t record_wall_ns(void);
 

@@ -12,17 +12,22 @@
 
 /* Taken before any other lock. It guards what follows. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static int cancel_state;      /* The holder's own. */
 static char wanted[PATH_MAX]; /* By the latest call, or else by KINTSU_CONF. Empty for none. */
 static bool wanted_is_known;
 static bool waiting; /* For a device. */
 static bool environment_is_ignored;
 
+/* A thread that was cancelled in a call on a file would keep the lock. */
 static void lock_control(void) {
     (void)pthread_mutex_lock(&mutex);
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 }
 
 static void unlock_control(void) {
+    int state = cancel_state;
     (void)pthread_mutex_unlock(&mutex);
+    (void)pthread_setcancelstate(state, &state);
 }
 
 static void want(const char *path, bool later) {
@@ -60,10 +65,21 @@ static kintsu_status refuse_if_on(void) {
     return fail(KINTSU_ERR_BUSY, "already recording to %s: stop that first", path);
 }
 
-static kintsu_status start(const char *path, const struct options *options) {
+/* The modules are read before the lock, and may be of no use then. */
+static struct modules lock_control_with_modules(void) {
+    struct modules present;
+    (void)modules_read(&present);
+    lock_control();
+    return present;
+}
+
+static kintsu_status start(const char *path, const struct options *options,
+                           struct modules *present) {
     TRY(refuse_if_on());
+    if (!present->list.count)
+        return fail(KINTSU_ERR_HOST_MEMORY, "cannot record to %s: the host is out of memory", path);
     trigger_disarm(false); /* A recording that broke has kept it. */
-    TRY(recorder_begin(path, options));
+    TRY(recorder_begin(path, options, present));
     listen_for_signal(options->value[OPT_RECORD_SIGNAL]);
     return KINTSU_OK;
 }
@@ -74,35 +90,38 @@ static kintsu_status stop(void) {
     return recorder_end();
 }
 
-static kintsu_status follow_options(void) {
-    struct options options;
-    TRY(core_options(&options));
-    if (!wanted_is_known) want(environment_is_ignored ? "" : options.record_path, true);
-    if (waiting) TRY(start(wanted, &options));
-    waiting = false;
-    return KINTSU_OK;
+static kintsu_status start_if_waiting(const struct options *options) {
+    struct modules present = lock_control_with_modules();
+    kintsu_status status = waiting ? start(wanted, options, &present) : KINTSU_OK;
+    if (status == KINTSU_OK) waiting = false;
+    unlock_control();
+    modules_destroy(&present);
+    return status;
 }
 
 kintsu_status recording_follow_options(void) {
+    struct options options;
+    TRY(core_options(&options));
     lock_control();
-    kintsu_status status = follow_options();
+    if (!wanted_is_known) want(environment_is_ignored ? "" : options.record_path, true);
+    bool due = waiting;
     unlock_control();
-    return status;
+    return due ? start_if_waiting(&options) : KINTSU_OK;
 }
 
-static kintsu_status reconfigure(const struct options *options) {
-    if (!*options->record_path) return stop();
-    bool later = !core_open_mask();
-    TRY(later ? refuse_if_on() : start(options->record_path, options));
-    want(options->record_path, later);
-    return KINTSU_OK;
+static kintsu_status start_or_wait(const char *path, const struct options *options, bool may_wait) {
+    struct modules present = lock_control_with_modules();
+    bool later = may_wait && !core_open_mask();
+    kintsu_status status = later ? refuse_if_on() : start(path, options, &present);
+    if (status == KINTSU_OK) want(path, later);
+    unlock_control();
+    modules_destroy(&present);
+    return status;
 }
 
 kintsu_status recording_reconfigure(const struct options *options) {
-    lock_control();
-    kintsu_status status = reconfigure(options);
-    unlock_control();
-    return status;
+    return *options->record_path ? start_or_wait(options->record_path, options, true)
+                                 : kintsu_recording_stop();
 }
 
 void recording_ignore_environment(void) {
@@ -142,11 +161,7 @@ kintsu_status kintsu_recording_start(const char *path) {
     if (!path || !*path) return fail(KINTSU_ERR_ARGUMENT, "a recording needs a path");
     struct options options;
     TRY(core_options(&options));
-    lock_control();
-    kintsu_status status = start(path, &options);
-    if (status == KINTSU_OK) want(path, false);
-    unlock_control();
-    return status;
+    return start_or_wait(path, &options, false);
 }
 
 kintsu_status kintsu_recording_stop(void) {
@@ -163,7 +178,7 @@ kintsu_status kintsu_recording_snapshot(void) {
 }
 
 void kintsu_recording_mark_step(void) {
-    if (recorder_is_on()) recorder_step(0, 0);
+    if (recorder_is_on()) recorder_mark_step(0, 0);
 }
 
 const char *kintsu_recording_path(char *text, size_t capacity) {

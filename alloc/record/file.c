@@ -3,6 +3,7 @@
 #include "../bits.h"
 #include "claim.h"
 #include "format.h"
+#include "guard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +17,10 @@
 
 enum {
     WINDOW_BYTES = 256 * 1024,
-    LAST_RECORD_BYTES = 32
+    LAST_RECORD_BYTES = 32,
+    /* Where our descriptor's position stays. It tells it from another before each write, since on a
+     * remote file system fstat would wait for the server. */
+    OWN_POSITION = 0x6b696e74
 };
 
 /* These overwrite in place. Those that copy on write, or that are remote, may find the disk full
@@ -28,10 +32,13 @@ static bool keeps_granted_room(int fd) {
            system.f_type == TMPFS_MAGIC || system.f_type == OVERLAYFS_SUPER_MAGIC;
 }
 
-static bool is_still_ours(const struct record_file *file) {
+/* EBADF if the descriptor is another file's, and EIO if records have been cut off. */
+static int check_file(const struct record_file *file) {
     struct stat status;
-    return fstat(file->fd, &status) == 0 && status.st_dev == file->device &&
-           status.st_ino == file->inode;
+    if (fstat(file->fd, &status) != 0 || status.st_dev != file->device ||
+        status.st_ino != file->inode)
+        return EBADF;
+    return file->window && (uint64_t)status.st_size < file->size ? EIO : 0;
 }
 
 /* Passing this would raise SIGXFSZ, which kills. */
@@ -41,7 +48,9 @@ static uint64_t largest_size(void) {
 }
 
 static void drop_window(struct record_file *file) {
-    if (file->window) (void)munmap(file->window, file->end - file->start);
+    if (!file->window) return;
+    guard_watch(NULL, 0);
+    (void)munmap(file->window, file->end - file->start);
     file->window = NULL;
 }
 
@@ -64,7 +73,9 @@ static int move_window(struct record_file *file, uint64_t start, uint64_t end) {
         (void)munmap(window, bytes);
         return error;
     }
+    if (!file->window) guard_begin();
     drop_window(file);
+    guard_watch(window, bytes);
     file->window = window;
     file->start = start;
     return 0;
@@ -75,13 +86,14 @@ static int make_room(struct record_file *file, size_t bytes) {
     uint64_t start = round_down(file->size, (uint64_t)sysconf(_SC_PAGESIZE));
     uint64_t end = min_u64(start + WINDOW_BYTES, largest_size());
     if (file->size + bytes > end) return EFBIG;
-    if (!is_still_ours(file)) return EBADF;
-    int error = file->mapped ? move_window(file, start, end) : 0;
+    int error = check_file(file);
+    if (!error && file->mapped) error = move_window(file, start, end);
     if (!error) file->end = end;
     return error;
 }
 
 static int write_all(struct record_file *file, const uint8_t *bytes, size_t count) {
+    if (lseek(file->fd, 0, SEEK_CUR) != OWN_POSITION) return EBADF;
     for (size_t done = 0; done < count;) {
         ssize_t written = pwrite(file->fd, bytes + done, count - done, (off_t)(file->size + done));
         if (written < 0 && errno == EINTR) continue;
@@ -102,7 +114,7 @@ static int write_header(struct record_file *file) {
 
 int record_file_begin(struct record_file *file, int fd, bool may_map) {
     struct stat status = {0};
-    int error = fstat(fd, &status) == 0 ? 0 : errno;
+    int error = fstat(fd, &status) == 0 && lseek(fd, OWN_POSITION, SEEK_SET) >= 0 ? 0 : errno;
     *file = (struct record_file){.fd = fd,
                                  .device = status.st_dev,
                                  .inode = status.st_ino,
@@ -127,18 +139,20 @@ int record_file_append(struct record_file *file, const uint8_t *record, size_t b
     uint8_t *place = file->window + (file->size - file->start);
     memcpy(place + 1, record + 1, bytes - 1);
     __atomic_store_n(place, record[0], __ATOMIC_RELEASE);
+    if (UNLIKELY(guard_has_tripped())) return EIO;
     file->size += bytes;
     return 0;
 }
 
 void record_file_close(struct record_file *file) {
     /* If this fails, zeros follow the records, as after a kill. */
-    if (is_still_ours(file)) (void)!ftruncate(file->fd, (off_t)file->size);
+    if (!check_file(file)) (void)!ftruncate(file->fd, (off_t)file->size);
     record_file_disown(file);
 }
 
 void record_file_disown(struct record_file *file) {
+    if (file->window) guard_end();
     drop_window(file);
-    if (is_still_ours(file)) (void)close(file->fd);
+    if (check_file(file) != EBADF) (void)close(file->fd);
     file->fd = -1;
 }

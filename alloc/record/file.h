@@ -2,7 +2,8 @@
  *
  * Records are copied into a shared mapping of room that the file system has already granted, with
  * the first byte last: until then it is zero, which ends the file for a reader. Where granted room
- * is no promise, a full disk would be a SIGBUS, so there each record is a system call instead.
+ * is no promise, a full disk would be a SIGBUS, so there each record is a system call instead. For
+ * a page that goes missing all the same, see guard.h.
  *
  * The functions give 0 or an errno, and take no lock. */
 #ifndef KINTSU_RECORD_FILE_H

@@ -28,10 +28,13 @@ atomic_bool recorder_on;
 static atomic_bool file_is_long;
 static atomic_int native_depth;
 static _Atomic uint64_t step_count;
+static _Atomic uint64_t known_module_changes;
 
 /* Taken last of all locks. It guards what follows. */
 static struct lock lock;
+static int cancel_state; /* The holder's own. */
 static struct record_writer writer;
+static struct modules modules;
 static char path[PATH_MAX];
 static bool may_map;
 static uint64_t size_limit; /* For the events of one file, or zero. */
@@ -48,16 +51,33 @@ static uint64_t now_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-static void begin_writing(uint64_t now) {
+/* Calls on files are points of cancellation, where a thread would die with its locks held. */
+static void lock_writer(void) {
     lock_acquire(&lock);
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+}
+
+static void unlock_writer(void) {
+    int state = cancel_state;
+    lock_release(&lock);
+    (void)pthread_setcancelstate(state, &state);
+}
+
+static void finish(enum record_ending ending) {
+    recorder_on = false;
+    record_writer_close(&writer, ending);
+    modules_destroy(&modules);
+}
+
+static void begin_writing(uint64_t now) {
+    lock_writer();
     record_time(&writer, now);
 }
 
 /* The program goes on without its recording, and may never make a call that could tell it so. */
 static void give_up(void) {
     int saved_errno = errno;
-    recorder_on = false;
-    record_writer_close(&writer, RECORD_BROKEN);
+    finish(RECORD_BROKEN);
     errno = writer.error;
     (void)dprintf(2, "kintsu: the recording %s ends here: %m\n", path);
     errno = saved_errno;
@@ -66,7 +86,7 @@ static void give_up(void) {
 static void end_writing(void) {
     if (UNLIKELY(writer.error) && recorder_on) give_up();
     if (UNLIKELY(writer.file.size > full_size)) file_is_long = true;
-    lock_release(&lock);
+    unlock_writer();
 }
 
 /* ---- Records. The writer's lock is held, and the device's. ---- */
@@ -87,11 +107,12 @@ static uint64_t stream_number(kintsu_stream handle, const struct lane *lane) {
 static uint64_t stack_number(const struct requester *requester) {
     const kintsu_site_source *source = origin_source();
     if (requester->native.depth)
-        return record_native_stack(&writer, requester->native.frames, requester->native.depth);
+        return record_native_stack(&writer, &modules, requester->native.frames,
+                                   requester->native.depth);
     if (source && requester->source_stack)
         return record_source_stack(&writer, source, requester->source_stack);
     if (requester->source_stack || origin_describe(requester->site)) return 0;
-    return record_native_stack(&writer, &requester->site, 1);
+    return record_native_stack(&writer, &modules, &requester->site, 1);
 }
 
 /* A held block's span has lost its exact size, and its lane may be gone. */
@@ -280,10 +301,10 @@ static void begin_file(int fd) {
 static void continue_in_new_file(void) {
     int saved_errno = errno;
     core_lock_all();
-    lock_acquire(&lock);
+    lock_writer();
     if (file_is_long && writer.open) {
         int fd;
-        writer.error = record_claim_again(path, &fd);
+        writer.error = record_claim_again(path, &writer.file, &fd);
         record_writer_close(&writer, RECORD_CONTINUED);
         if (!writer.error) begin_file(fd);
     }
@@ -292,11 +313,40 @@ static void continue_in_new_file(void) {
     errno = saved_errno;
 }
 
+void recorder_keep_to_limit(void) {
+    if (UNLIKELY(file_is_long) && recorder_on) continue_in_new_file();
+}
+
+void recorder_mark_step(unsigned depth, uint64_t optimizer) {
+    recorder_keep_to_limit();
+    recorder_step(depth, optimizer);
+}
+
+/* The writer's lock is held. Leaves the older of the two lists in `fresh`. */
+static void adopt_modules(struct modules *fresh) {
+    if (fresh->changes < modules.changes) return;
+    struct modules older = modules;
+    modules = *fresh;
+    *fresh = older;
+    known_module_changes = modules.changes;
+}
+
+static void refresh_modules(void) {
+    struct modules fresh;
+    bool whole = modules_read(&fresh);
+    lock_writer();
+    if (writer.open && whole) adopt_modules(&fresh);
+    if (writer.open && !whole) writer.error = ENOMEM;
+    end_writing();
+    modules_destroy(&fresh);
+}
+
 void recorder_prepare(struct requester *requester) {
-    if (UNLIKELY(file_is_long)) continue_in_new_file();
+    recorder_keep_to_limit();
     /* Unwinding through an interpreter would cost far more than the request, and say little. */
-    if (!requester->source_stack && !origin_describe(requester->site))
-        native_stack_capture(&requester->native, requester->site, native_depth);
+    if (requester->source_stack || origin_describe(requester->site)) return;
+    native_stack_capture(&requester->native, requester->site, native_depth);
+    if (UNLIKELY(modules_changes() != known_module_changes)) refresh_modules();
 }
 
 /* The writer's lock is held. */
@@ -307,12 +357,14 @@ static kintsu_status describe_failure(void) {
                 "cannot record to %s: %m", path);
 }
 
-kintsu_status recorder_begin(const char *wanted, const struct options *options) {
+kintsu_status recorder_begin(const char *wanted, const struct options *options,
+                             struct modules *present) {
     char claimed[PATH_MAX];
     int fd;
     TRY(record_claim(wanted, claimed, &fd));
     core_lock_all();
-    lock_acquire(&lock);
+    lock_writer();
+    adopt_modules(present);
     memcpy(path, claimed, strlen(claimed) + 1);
     native_depth = (int)options->value[OPT_RECORD_DEPTH];
     may_map = options->value[OPT_RECORD_MMAP];
@@ -320,33 +372,33 @@ kintsu_status recorder_begin(const char *wanted, const struct options *options) 
     begin_file(fd);
     kintsu_status status = describe_failure();
     if (status != KINTSU_OK) {
-        record_writer_close(&writer, RECORD_BROKEN);
+        finish(RECORD_BROKEN);
         writer.error = 0;
     }
     recorder_on = status == KINTSU_OK;
-    lock_release(&lock);
+    unlock_writer();
     core_unlock_all();
     return status;
 }
 
 kintsu_status recorder_snapshot(enum record_occasion occasion) {
+    recorder_keep_to_limit();
     snapshot_all(occasion);
-    lock_acquire(&lock);
+    lock_writer();
     kintsu_status status = describe_failure();
     if (status == KINTSU_OK && !writer.open)
         status = fail(KINTSU_ERR_STALE, "there is no recording to put a snapshot in");
-    lock_release(&lock);
+    unlock_writer();
     return status;
 }
 
 kintsu_status recorder_end(void) {
     snapshot_all(RECORD_ON_END);
-    lock_acquire(&lock);
-    recorder_on = false;
-    record_writer_close(&writer, RECORD_STOPPED);
+    lock_writer();
+    finish(RECORD_STOPPED);
     kintsu_status status = describe_failure();
     writer.error = 0;
-    lock_release(&lock);
+    unlock_writer();
     return status;
 }
 
@@ -368,27 +420,27 @@ void recorder_end_at_exit(void) {
         note_sheet(dev, RECORD_ON_END);
         device_unlock(dev);
     }
-    lock_acquire(&lock);
-    recorder_on = false;
-    record_writer_close(&writer, RECORD_EXITED);
-    lock_release(&lock);
+    lock_writer();
+    finish(RECORD_EXITED);
+    unlock_writer();
 }
 
 void recorder_copy_path(char out[PATH_MAX]) {
-    lock_acquire(&lock);
+    lock_writer();
     memcpy(out, path, strlen(path) + 1);
-    lock_release(&lock);
+    unlock_writer();
 }
 
 void recorder_lock(void) {
-    lock_acquire(&lock);
+    lock_writer();
 }
 
 void recorder_unlock(bool in_child) {
     if (in_child) {
         recorder_on = false;
         record_writer_disown(&writer);
+        modules_destroy(&modules);
         path[0] = '\0';
     }
-    lock_release(&lock);
+    unlock_writer();
 }

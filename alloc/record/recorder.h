@@ -37,6 +37,9 @@ static inline void requester_init(struct requester *requester, const void *site,
     if (recorder_is_on()) recorder_prepare(requester);
 }
 
+/* With no lock held. Goes on in a new file if this one is full. */
+void recorder_keep_to_limit(void);
+
 /* ---- Hooks, for when recorder_is_on ---- */
 
 void recorder_allocated(struct device *dev, const struct span *block,
@@ -56,14 +59,16 @@ void recorder_mapped(const struct device *dev, const struct heap *heap, uint64_t
 void recorder_unmapped(const struct device *dev, uint64_t addr, uint64_t bytes);
 void recorder_pool_released(const struct device *dev, const struct pool *pool);
 
-/* Needs no lock. A generation of that depth has ended, or that optimizer has stepped, or with zeros
- * the program says so itself. */
+/* A generation of that depth has ended, or that optimizer has stepped, or with zeros the program
+ * says so itself. The first may run under any lock, and the second under none. */
 void recorder_step(unsigned depth, uint64_t optimizer);
+void recorder_mark_step(unsigned depth, uint64_t optimizer);
 
 /* ---- For control.c, which makes these calls one at a time and with no lock of the core's ---- */
 
-/* Claims a file for `wanted`, and writes what is live. */
-kintsu_status recorder_begin(const char *wanted, const struct options *options);
+/* Claims a file for `wanted`, and writes what is live. May take over what `present` holds. */
+kintsu_status recorder_begin(const char *wanted, const struct options *options,
+                             struct modules *present);
 
 /* Gives the failure that ended the recording early, if any. */
 kintsu_status recorder_end(void);

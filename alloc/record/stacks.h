@@ -3,6 +3,7 @@
 #define KINTSU_RECORD_STACKS_H
 
 #include "../framework/framework.h"
+#include "modules.h"
 #include "writer.h"
 
 #define MAX_NATIVE_FRAMES 128
@@ -19,7 +20,8 @@ void native_stack_capture(struct native_stack *stack, const void *site, int max_
 
 /* These give the stack's number, and define whatever is new. They may run under any lock of ours.
  */
-uint64_t record_native_stack(struct record_writer *writer, const void *const *frames, int depth);
+uint64_t record_native_stack(struct record_writer *writer, const struct modules *modules,
+                             const void *const *frames, int depth);
 uint64_t record_source_stack(struct record_writer *writer, const kintsu_site_source *source,
                              const void *stack);
 

@@ -7,3 +7,8 @@ foreach(name model faults concurrent)
   kintsu_add_test(property_${name} test_${name}.c)
   target_link_libraries(property_${name} PRIVATE kintsu_property)
 endforeach()
+
+if(KINTSU_BUILD_COMMAND)
+  kintsu_add_test(property_recorded test_recorded.c)
+  target_link_libraries(property_recorded PRIVATE kintsu_property kintsu_test_command)
+endif()

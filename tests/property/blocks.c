@@ -58,6 +58,8 @@ static void require_rightful_failure(const struct wish *wish, uint64_t available
 
 static void admit(struct model_block *block, const struct wish *wish) {
     struct model_device *device = &model.devices[block->device];
+    model.placement =
+        (model.placement * 31 + (uintptr_t)block->base) * 31 + audit_holdings(block->device).bytes;
     device->allocations++;
     device->requested += block->size;
     if (device->requested > device->peak_requested) device->peak_requested = device->requested;

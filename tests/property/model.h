@@ -124,6 +124,7 @@ extern struct model {
     bool interleaved; /* A block was allocated while another was being freed. */
 
     uint64_t last_block_id, last_request;
+    uint64_t placement; /* A hash of each block's address, and of what was held then. */
     kintsu_generation ended_generation;
     kintsu_pool released_pool;
     void *freed_base;

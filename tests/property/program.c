@@ -18,6 +18,12 @@ static struct habits {
     int visits_left; /* In the waits of this step. */
 } habits;
 
+static void (*bystander)(void);
+
+void program_set_bystander(void (*action)(void)) {
+    bystander = action;
+}
+
 static bool percent(int chance) {
     return dice_percent(&model.dice, chance);
 }
@@ -324,6 +330,7 @@ static void step_guest(void) {
 
 static void on_wait(void *user) {
     (void)user;
+    if (bystander) bystander();
     if (model.guest || model.depth != 1 || !habits.visits_left || percent(50)) return;
     habits.visits_left--;
     reached[REACHED_ACTED_DURING_WAIT]++;
@@ -423,7 +430,7 @@ static int draw_weights(enum theme theme, int *weights) {
     return total;
 }
 
-void program_run(enum theme theme, uint64_t seed, uint64_t steps) {
+uint64_t program_run(enum theme theme, uint64_t seed, uint64_t steps) {
     struct dice dice = {seed * THEME_COUNT + theme};
     struct setup setup = setup_draw(&dice, theme);
     setup_announce(&setup, seed);
@@ -447,8 +454,10 @@ void program_run(enum theme theme, uint64_t seed, uint64_t steps) {
         for (int roll = any_index(total); roll >= weights[choice]; choice++)
             roll -= weights[choice];
         habits.visits_left = VISITS_PER_STEP;
+        if (bystander) bystander();
         STEPS[choice].take();
         if (!any_index(habits.visits_left < VISITS_PER_STEP ? 2 : verify_one_in)) verify_all();
     }
     model_close(percent(70));
+    return model.placement;
 }

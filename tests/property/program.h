@@ -17,6 +17,10 @@ enum theme {
     THEME_COUNT
 };
 
-void program_run(enum theme theme, uint64_t seed, uint64_t steps);
+/* Gives a hash of where the blocks went, and of what was reserved then. */
+uint64_t program_run(enum theme theme, uint64_t seed, uint64_t steps);
+
+/* Runs before each step of later programs, and in the waits of THEME_INTERRUPTED. NULL for none. */
+void program_set_bystander(void (*action)(void));
 
 #endif

@@ -4,8 +4,10 @@
 #include "record/claim.h"
 #include "support/fixture.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -286,6 +288,20 @@ START_TEST(the_depth_of_c_stacks_is_an_option) {
 }
 END_TEST
 
+START_TEST(a_library_that_is_loaded_later_is_named) {
+    OK(kintsu_set_option("record_depth", "1"));
+    OK(kintsu_recording_start(FILE_NAME));
+    (void)take(1);
+    void *library = dlopen("libresolv.so.2", RTLD_NOW);
+    struct link_map *map = NULL;
+    ck_assert(library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0);
+    (void)TAKE(.size = 1, .site = map->l_ld);
+    const struct playback *played = play(FILE_NAME);
+    const uint64_t frame[] = {2, (uintptr_t)map->l_ld - map->l_addr};
+    ck_assert_mem_eq(played->last[RECORD_NATIVE_FRAME].fields, frame, sizeof frame);
+}
+END_TEST
+
 /* ---- Endings ---- */
 
 static int wait_for(pid_t child) {
@@ -452,12 +468,189 @@ END_TEST
 START_TEST(a_descriptor_that_the_program_reused_is_not_written_to) {
     int fd = dup(0);
     ck_assert_int_eq(close(fd), 0);
-    OK(kintsu_recording_start(FILE_NAME));
+    start_in_mode(_i);
+    void *blocks[20] = {0};
+    (void)churn(1, 2000, blocks, COUNT_OF(blocks));
     write_file("theirs", "precious");
     ck_assert_int_eq(close(fd), 0);
     ck_assert_int_eq(open("theirs", O_RDWR), fd);
     expect_early_end(EBADF);
     ck_assert_int_eq(lseek(fd, 0, SEEK_END), 8);
+}
+END_TEST
+
+START_TEST(a_program_without_standard_output_does_not_print_into_the_recording) {
+    ck_assert_int_eq(close(1), 0);
+    OK(kintsu_recording_start(FILE_NAME));
+    (void)take(1000);
+    ck_assert_int_eq(write(1, "hello\n", 6), -1);
+    (void)play_to_the_present(FILE_NAME);
+}
+END_TEST
+
+START_TEST(emptying_the_file_ends_the_recording_and_not_the_program) {
+    void *blocks[20] = {0};
+    struct sigaction before;
+    struct sigaction after;
+    ck_assert_int_eq(sigaction(SIGBUS, NULL, &before), 0);
+    start_in_mode(true);
+    (void)take(1000);
+    if (size_of(FILE_NAME) < 64 * KIB) SKIP_TEST("this file system gets no mapping");
+    ck_assert_int_eq(truncate(FILE_NAME, 0), 0);
+    capture_stderr();
+    (void)churn(2, 100, blocks, COUNT_OF(blocks));
+    ASSERT_HAS(captured_stderr(), FILE_NAME " ends here");
+    REFUSED(kintsu_recording_stop(), KINTSU_ERR_FILE, strerror(EIO));
+    ck_assert_uint_eq(size_of(FILE_NAME), 0);
+    ck_assert(sigaction(SIGBUS, NULL, &after) == 0 && after.sa_handler == before.sa_handler);
+    start_in_mode(true);
+    (void)play_to_the_present(FILE_NAME);
+}
+END_TEST
+
+static void exit_with_7(int number) {
+    _exit(number == SIGBUS ? 7 : 1);
+}
+
+/* By a fault or by a call, and with or without a handler. */
+START_TEST(other_bus_errors_go_where_they_would_have) {
+    bool handled = _i & 1;
+    pid_t child = fork();
+    if (!child) {
+        ck_assert_int_eq(setrlimit(RLIMIT_CORE, &(struct rlimit){0}), 0);
+        ck_assert(signal(SIGBUS, handled ? exit_with_7 : SIG_DFL) != SIG_ERR);
+        OK(kintsu_recording_start(FILE_NAME));
+        (void)take(1000);
+        volatile char *nothing =
+            mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, memfd_create("empty", 0), 0);
+        if (_i & 2)
+            *nothing = 1;
+        else
+            (void)raise(SIGBUS);
+        _exit(0);
+    }
+    int status = wait_for(child);
+    ck_assert_int_eq(handled ? WEXITSTATUS(status) : WTERMSIG(status), handled ? 7 : SIGBUS);
+}
+END_TEST
+
+/* ---- Other threads ---- */
+
+static void work_while_cancelled(void *finished) {
+    sim_set_device(sim, 0);
+    void *block;
+    (void)pthread_cancel(pthread_self());
+    bool good = kintsu_recording_start(FILE_NAME) == KINTSU_OK;
+    for (int i = 0; good && i < 500; i++)
+        good = kintsu_malloc_async(&block, 1000, NULL) == KINTSU_OK &&
+               kintsu_free_async(block, NULL) == KINTSU_OK;
+    *(bool *)finished = good && kintsu_recording_stop() == KINTSU_OK;
+}
+
+START_TEST(a_cancelled_thread_leaves_no_lock_held) {
+    OK(kintsu_configure(_i ? "record_limit=1KiB" : "record_limit=1KiB,record_mmap=off"));
+    OK(kintsu_free(take(1000)));
+    bool finished = false;
+    on_another_thread(work_while_cancelled, &finished);
+    ck_assert(finished);
+    (void)play_to_the_present(FILE_NAME);
+}
+END_TEST
+
+static atomic_bool listing;
+
+/* As a callback in Python does, if the collector runs in it. */
+static int free_while_listing(struct dl_phdr_info *info, size_t size, void *block) {
+    (void)info, (void)size;
+    listing = true;
+    (void)usleep(200000);
+    OK(kintsu_free(block));
+    return 1;
+}
+
+static void *list_modules(void *block) {
+    sim_set_device(sim, 0);
+    (void)dl_iterate_phdr(free_while_listing, block);
+    return NULL;
+}
+
+/* The other thread starts a recording, or allocates in one. */
+START_TEST(a_thread_that_lists_the_modules_may_free) {
+    OK(kintsu_set_option("record_depth", "1"));
+    if (_i) OK(kintsu_recording_start(FILE_NAME));
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, list_modules, take(1000)), 0);
+    while (!listing)
+        (void)usleep(100);
+    if (!_i) OK(kintsu_recording_start(FILE_NAME));
+    (void)take(2000);
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    const struct playback *played = play_to_the_present(FILE_NAME);
+    ck_assert(played->devices[0].requested == 2000 && played->last[RECORD_NATIVE_FRAME].fields[0]);
+}
+END_TEST
+
+/* ---- Going on in a new file ---- */
+
+/* A program that only replays graphs allocates nothing. */
+START_TEST(steps_and_snapshots_alone_keep_to_the_limit) {
+    OK(kintsu_set_option("record_limit", "1KiB"));
+    OK(kintsu_recording_start(FILE_NAME));
+    (void)take(1000);
+    for (int i = 0; i < 3000; i++) {
+        kintsu_generation generation;
+        if (_i == 0) kintsu_recording_mark_step();
+        if (_i == 1) kintsu_framework_mark_step(1);
+        if (_i == 2) kintsu_framework_mark_generation(1);
+        if (_i == 3) OK(kintsu_recording_snapshot());
+        if (_i == 4) OK(kintsu_generation_begin(&generation));
+        if (_i == 4) OK(kintsu_generation_free(generation));
+    }
+    OK(kintsu_recording_stop());
+    ck_assert_uint_lt(size_of(FILE_NAME), 3 * KIB);
+    (void)play_to_the_present(FILE_NAME);
+}
+END_TEST
+
+static void fill_a_few_files(void) {
+    for (int i = 0; i < 500; i++)
+        OK(kintsu_free(take(1000)));
+}
+
+START_TEST(a_new_file_leaves_alone_what_has_taken_the_name) {
+    OK(kintsu_set_option("record_limit", "1KiB"));
+    OK(kintsu_recording_start(FILE_NAME));
+    ck_assert_int_eq(rename(FILE_NAME, "kept"), 0);
+    write_file(FILE_NAME, "precious");
+    capture_stderr();
+    fill_a_few_files();
+    ASSERT_HAS(captured_stderr(), "ends here");
+    REFUSED(kintsu_recording_stop(), KINTSU_ERR_FILE, strerror(EEXIST));
+    ck_assert_uint_eq(size_of(FILE_NAME), 8);
+}
+END_TEST
+
+START_TEST(a_deleted_recording_goes_on_in_a_new_file) {
+    OK(kintsu_set_option("record_limit", "1KiB"));
+    OK(kintsu_recording_start(FILE_NAME));
+    (void)take(MIB);
+    ck_assert_int_eq(unlink(FILE_NAME), 0);
+    fill_a_few_files();
+    OK(kintsu_recording_stop());
+    (void)play_to_the_present(FILE_NAME);
+}
+END_TEST
+
+START_TEST(a_linked_recording_stays_where_the_link_leads) {
+    ck_assert(mkdir("disk", 0700) == 0 && symlink("disk/big.kintsu", FILE_NAME) == 0);
+    write_file("disk/big.kintsu", "");
+    OK(kintsu_set_option("record_limit", "1KiB"));
+    OK(kintsu_recording_start(FILE_NAME));
+    fill_a_few_files();
+    (void)take(MIB);
+    OK(kintsu_recording_stop());
+    (void)play_to_the_present("disk/big.kintsu");
+    ck_assert_uint_gt(size_of("disk/big.earlier.kintsu"), KIB);
 }
 END_TEST
 
@@ -606,7 +799,17 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_limit_on_file_sizes_ends_the_recording_and_not_the_program, 0, 2);
     tcase_add_loop_test(tests, a_full_disk_ends_the_recording_and_not_the_program, 0, 2);
     tcase_add_test(tests, a_failed_host_allocation_ends_the_recording_cleanly);
-    tcase_add_test(tests, a_descriptor_that_the_program_reused_is_not_written_to);
+    tcase_add_loop_test(tests, a_descriptor_that_the_program_reused_is_not_written_to, 0, 2);
+    tcase_add_test(tests, a_program_without_standard_output_does_not_print_into_the_recording);
+    tcase_add_test(tests, emptying_the_file_ends_the_recording_and_not_the_program);
+    tcase_add_test(tests, a_library_that_is_loaded_later_is_named);
+    tcase_add_loop_test(tests, other_bus_errors_go_where_they_would_have, 0, 4);
+    tcase_add_loop_test(tests, a_cancelled_thread_leaves_no_lock_held, 0, 2);
+    tcase_add_loop_test(tests, a_thread_that_lists_the_modules_may_free, 0, 2);
+    tcase_add_loop_test(tests, steps_and_snapshots_alone_keep_to_the_limit, 0, 5);
+    tcase_add_test(tests, a_new_file_leaves_alone_what_has_taken_the_name);
+    tcase_add_test(tests, a_deleted_recording_goes_on_in_a_new_file);
+    tcase_add_test(tests, a_linked_recording_stays_where_the_link_leads);
     tcase_add_loop_test(tests, a_signal_takes_a_snapshot_while_the_program_does_nothing, 0, 2);
     tcase_add_loop_test(tests, the_programs_handler_stays_whether_it_came_first_or_last, 0, 2);
     tcase_add_test(tests, the_option_waits_for_a_device_and_keeps_the_paths_spelling);
