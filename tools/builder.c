@@ -296,7 +296,7 @@ struct snapshot *snapshot_build(bool (*read)(struct builder *builder, void *user
         builder->snapshot = snapshot;
         builder->problem = problem;
         built = read(builder, user);
-        if (!snapshot->stacks.calls.count)
+        if (!snapshot->stacks.calls.count || snapshot->program != PROGRAM_PYTORCH)
             snapshot->stacks.sites.items[STACK_NONE].label = SITE_UNRECORDED;
         for (int i = 0; i < SNAPSHOT_MAX_DEVICES; i++) {
             id_map_destroy(&builder->devices[i].lives);

@@ -54,8 +54,8 @@ static void print_text(const struct difference *difference) {
     print_change(difference->sheets[0]->reserved, difference->sheets[1]->reserved);
     (void)puts("reserved, of which");
     for (int line = 0; line < SHEET_LINES; line++) {
-        struct sheet_line before = sheet_line(difference->sheets[0], line);
-        struct sheet_line after = sheet_line(difference->sheets[1], line);
+        struct sheet_line before = sheet_line(difference->later, difference->sheets[0], line);
+        struct sheet_line after = sheet_line(difference->later, difference->sheets[1], line);
         if (!before.bytes && !after.bytes) continue;
         print_change(before.bytes, after.bytes);
         (void)puts(before.meaning);

@@ -109,12 +109,20 @@ enum allocator {
     ALLOCATOR_COUNT
 };
 
+/* Decides the report's terms, and which allocators the user could choose from. */
+enum program {
+    PROGRAM_UNKNOWN,
+    PROGRAM_PYTORCH,
+    PROGRAM_OTHER
+};
+
 #define SNAPSHOT_MAX_NOTES 8
 
 /* A zeroed one is empty. */
 struct snapshot {
     struct snapshot_device devices[SNAPSHOT_MAX_DEVICES];
     struct stacks stacks;
+    enum program program;
     bool knows_allocator;
     enum allocator allocator;
     uint64_t max_split_size; /* Zero for none. */
@@ -123,6 +131,10 @@ struct snapshot {
     uint32_t notes[SNAPSHOT_MAX_NOTES];
     uint32_t note_count;
 };
+
+static inline bool ran_on_kintsu(const struct snapshot *snapshot) {
+    return snapshot->knows_allocator && snapshot->allocator == ALLOCATOR_KINTSU;
+}
 
 static inline bool device_was_used(const struct snapshot_device *device) {
     return device->segments.count || device->lives.count || device->failure.moment;

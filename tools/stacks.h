@@ -35,7 +35,7 @@ struct frame {
 enum site_label {
     SITE_CODE,
     SITE_NO_FRAMES,
-    SITE_UNRECORDED, /* The same, in an input where no block has any. */
+    SITE_UNRECORDED, /* The same, where no block has any or the program is not PyTorch's. */
     SITE_BACKWARD,
     SITE_WORKSPACE,
     SITE_NATIVE,

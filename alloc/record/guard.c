@@ -38,7 +38,10 @@ static void on_bus_error(int signal_number, siginfo_t *info, void *context) {
 
 void guard_begin(void) {
     tripped = false;
-    if (installed || sigaction(SIGBUS, NULL, &before) != 0) return;
+    struct sigaction present;
+    if (sigaction(SIGBUS, NULL, &present) != 0 || (installed && present.sa_handler != SIG_DFL))
+        return;
+    before = present;
     struct sigaction ours = {.sa_sigaction = on_bus_error,
                              .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
     installed = sigaction(SIGBUS, &ours, NULL) == 0;

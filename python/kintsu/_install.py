@@ -1,6 +1,7 @@
 """Putting kintsu under PyTorch."""
 
 import ctypes
+import functools
 import multiprocessing
 import os
 import threading
@@ -98,7 +99,26 @@ def _take_full_route() -> str | None:
     refusal = library.kintsu_adapter_install()
     if refusal and b"started" in refusal:
         raise RuntimeError(TOO_LATE)
-    return refusal.decode() if refusal else None
+    if refusal:
+        return str(refusal.decode())
+    _sign_snapshots()
+    return None
+
+
+def _sign_snapshots() -> None:
+    """Nothing else in a snapshot tells kintsu's heaps from expandable segments."""
+    import torch
+
+    bindings: Any = torch._C
+    take = bindings._cuda_memorySnapshot
+
+    @functools.wraps(take)
+    def take_signed(*args: Any, **kwargs: Any) -> Any:
+        snapshot = take(*args, **kwargs)
+        snapshot.setdefault("allocator_settings", {})["backend"] = "kintsu"
+        return snapshot
+
+    bindings._cuda_memorySnapshot = take_signed
 
 
 def _take_plain_route() -> str | None:

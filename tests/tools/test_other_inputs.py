@@ -1,6 +1,8 @@
 """Traces and RMM's logs in `kintsu report`, every history in `kintsu replay`, and `kintsu diff`."""
 
+import gzip
 import json
+import os
 import random
 import sys
 import tempfile
@@ -47,6 +49,12 @@ class Traces(unittest.TestCase):
                 self.assertEqual(leak["bytes_per_step"], 2048)
                 self.assertLessEqual(leak["bytes"], 30 * 2048)
 
+    def test_the_remedy_assumes_no_framework(self):
+        steps = "".join(f"g\na 1 900000 0\na 2{i} 2048 0\nf 1\n" for i in range(30))
+        text = run("-", data=steps.encode()).stdout.decode()
+        self.assertIn("misses their free", text)
+        self.assertNotRegex(text, "detach|backward|kintsu run|use PYTORCH")
+
     def test_a_mistake_is_given_with_its_line(self):
         ended = run("-", data=b"a 1 5 0\nf 2\n")
         self.assertEqual(ended.returncode, 2)
@@ -60,6 +68,11 @@ class Rmm(unittest.TestCase):
             self.assertEqual((found["devices"][0]["steps"], set(found["by_kind"])), (40, kinds))
             self.assertEqual(found["devices"][0]["allocated"], 64 * MIB + 40 * leak)
         self.assertEqual(found["by_kind"]["leak"]["bytes_per_step"], 768)
+
+    def test_the_words_are_not_pytorchs(self):
+        text = run("-", data=rmm_log(768).encode()).stdout.decode()
+        self.assertIn("misses their free", text)
+        self.assertNotRegex(text, r"(?i)pytorch|detach|expandable|backward|kintsu run")
 
     def test_as_spreadsheets_save_it(self):
         log = rmm_log(768)
@@ -91,6 +104,52 @@ class Rmm(unittest.TestCase):
             ended = run("-", data=f"{HEADER}\n{row}\n".encode())
             self.assertEqual(ended.returncode, 2)
             self.assertIn(f":2: {cause}", ended.stderr.decode())
+
+
+class Recordings(unittest.TestCase):
+    """Small files that could keep the reader busy. Numbers are LEB128."""
+
+    BEGUN = b"\x89KINTSU\n\1" + bytes(15) + b"\x08\0"
+
+    def record(self, kind, *fields, text=b""):
+        def number(value):
+            return (
+                bytes([value & 127 | 128]) + number(value >> 7) if value > 127 else bytes([value])
+            )
+
+        payload = text + b"".join(map(number, fields))
+        return bytes([kind]) + number(len(payload)) + payload
+
+    def test_records_that_are_skipped_count_towards_a_limit(self):
+        filler = gzip.compress(self.record(100, text=bytes(4096)) * 4096)
+        ended = run("-", data=gzip.compress(self.BEGUN) + filler * 130)
+        self.assertEqual((ended.returncode, b"over 2 GiB" in ended.stderr), (2, True))
+
+    def test_a_binary_is_opened_once_however_its_path_is_spelt(self):
+        """The second path leads nowhere, so only the first one's index can serve it."""
+        program = Path(os.environ["KINTSU_COMMAND"]).with_name("leaky_anonymous")
+        status = program.stat()
+        data = self.BEGUN
+        for number, path in enumerate((program, Path("/no/such") / program.name), 1):
+            data += self.record(1, text=bytes(path))
+            data += self.record(2, number, 0, status.st_size, int(status.st_mtime))
+        data += self.record(14, 4, 2 * MIB, 1, 1) + self.record(10, 0, 100) + self.record(9)
+        self.assertEqual(report("-", data=data)["devices"][0]["notes"], [])
+
+
+class OnKintsu(unittest.TestCase):
+    def test_a_signed_snapshot_is_not_taken_for_expandable_segments(self):
+        program = Program()
+        for _ in program.steps(8):
+            program.take(2)
+        segments = [each | {"is_expandable": True} for each in program.snapshot()["segments"]]
+        for settings, name in (({}, "pytorch-expandable"), ({"backend": "kintsu"}, "kintsu")):
+            data = program.pickled(segments=segments, allocator_settings=settings)
+            trials = report("-", data=data)["devices"][0]["what_if"]["trials"]
+            self.assertEqual([each["allocator"] for each in trials if each["current"]], [name])
+        text = run("-", data=data).stdout.decode()
+        self.assertIn(".detach()", text)
+        self.assertNotRegex(text, "kintsu run|use PYTORCH")
 
 
 class Replay(unittest.TestCase):

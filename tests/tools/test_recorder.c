@@ -297,8 +297,8 @@ START_TEST(a_library_that_is_loaded_later_is_named) {
     ck_assert(library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0);
     (void)TAKE(.size = 1, .site = map->l_ld);
     const struct playback *played = play(FILE_NAME);
-    const uint64_t frame[] = {2, (uintptr_t)map->l_ld - map->l_addr};
-    ck_assert_mem_eq(played->last[RECORD_NATIVE_FRAME].fields, frame, sizeof frame);
+    const uint64_t *frame = played->last[RECORD_NATIVE_FRAME].fields;
+    ck_assert(frame[0] == 2 && frame[1] == (uintptr_t)map->l_ld - map->l_addr);
 }
 END_TEST
 
@@ -465,6 +465,20 @@ START_TEST(a_failed_host_allocation_ends_the_recording_cleanly) {
 }
 END_TEST
 
+START_TEST(a_start_that_runs_out_of_host_memory_leaves_nothing_behind) {
+    (void)take(1000);
+    uint64_t nth = 1;
+    for (;; nth++) {
+        (void)host_fail_at(nth, false);
+        kintsu_status status = kintsu_recording_start(FILE_NAME);
+        if (!host_fail_at(0, false)) break;
+        REFUSED(status, KINTSU_ERR_HOST_MEMORY, "cannot record");
+    }
+    ck_assert_uint_gt(nth, 3);
+    (void)play_to_the_present(FILE_NAME);
+}
+END_TEST
+
 START_TEST(a_descriptor_that_the_program_reused_is_not_written_to) {
     int fd = dup(0);
     ck_assert_int_eq(close(fd), 0);
@@ -508,8 +522,8 @@ START_TEST(emptying_the_file_ends_the_recording_and_not_the_program) {
 }
 END_TEST
 
-static void exit_with_7(int number) {
-    _exit(number == SIGBUS ? 7 : 1);
+static void exit_with_42(int number) {
+    _exit(number == SIGBUS ? 42 : 1);
 }
 
 /* By a fault or by a call, and with or without a handler. */
@@ -518,7 +532,7 @@ START_TEST(other_bus_errors_go_where_they_would_have) {
     pid_t child = fork();
     if (!child) {
         ck_assert_int_eq(setrlimit(RLIMIT_CORE, &(struct rlimit){0}), 0);
-        ck_assert(signal(SIGBUS, handled ? exit_with_7 : SIG_DFL) != SIG_ERR);
+        ck_assert(signal(SIGBUS, handled ? exit_with_42 : SIG_DFL) != SIG_ERR);
         OK(kintsu_recording_start(FILE_NAME));
         (void)take(1000);
         volatile char *nothing =
@@ -530,7 +544,7 @@ START_TEST(other_bus_errors_go_where_they_would_have) {
         _exit(0);
     }
     int status = wait_for(child);
-    ck_assert_int_eq(handled ? WEXITSTATUS(status) : WTERMSIG(status), handled ? 7 : SIGBUS);
+    ck_assert_int_eq(handled ? WEXITSTATUS(status) : WTERMSIG(status), handled ? 42 : SIGBUS);
 }
 END_TEST
 
@@ -799,6 +813,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_limit_on_file_sizes_ends_the_recording_and_not_the_program, 0, 2);
     tcase_add_loop_test(tests, a_full_disk_ends_the_recording_and_not_the_program, 0, 2);
     tcase_add_test(tests, a_failed_host_allocation_ends_the_recording_cleanly);
+    tcase_add_test(tests, a_start_that_runs_out_of_host_memory_leaves_nothing_behind);
     tcase_add_loop_test(tests, a_descriptor_that_the_program_reused_is_not_written_to, 0, 2);
     tcase_add_test(tests, a_program_without_standard_output_does_not_print_into_the_recording);
     tcase_add_test(tests, emptying_the_file_ends_the_recording_and_not_the_program);

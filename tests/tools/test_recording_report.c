@@ -106,6 +106,18 @@ START_TEST(a_planted_leak_is_reported_at_its_line_however_the_program_ends) {
 }
 END_TEST
 
+START_TEST(a_c_program_hears_nothing_of_pytorch) {
+    ck_assert_int_eq(run_program("leaky", leaks[_i].arguments), leaks[_i].status);
+    const char *said = KINTSU("", "report", FILE_NAME).out;
+    ASSERT_HAS(said, "misses their free");
+    ASSERT_HAS(said, "kintsu, as recorded");
+    static const char *const words[] = {"PyTorch", "PYTORCH",    "inactive_split", "expandable",
+                                        "detach",  "kintsu run", "max_split_size", "segment"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        ck_assert_msg(!strstr(said, words[i]), "%s", said);
+}
+END_TEST
+
 START_TEST(a_tidy_program_has_no_leak) {
     ck_assert_int_eq(run_program("leaky", "30 tidy exit"), 0);
     ck_assert_int_eq(KINTSU("", "report", "--fail-on", "leak", FILE_NAME).status, 0);
@@ -263,6 +275,33 @@ START_TEST(only_a_failure_that_was_final_counts) {
 }
 END_TEST
 
+START_TEST(a_failure_with_nothing_live_names_its_size) {
+    RESTART(.capacity_bytes = GIB);
+    OK(kintsu_recording_start(FILE_NAME));
+    REFUSED(TRY_TAKE(.size = 3 * GIB), KINTSU_ERR_NO_MEMORY, "");
+    ASSERT_HAS(KINTSU("", "report", FILE_NAME).out, "Nothing was live when a request for 3.00 GiB");
+    ck_assert_int_eq(KINTSU("", "report", "--json", FILE_NAME).status, 0);
+    ck_assert_uint_eq(count_field("/findings/0/failed_request"), 3 * GIB);
+}
+END_TEST
+
+/* With or without a leak. */
+START_TEST(frees_in_any_order_form_no_steps) {
+    void *blocks[64] = {0};
+    OK(kintsu_recording_start(FILE_NAME));
+    for (uint64_t i = 1; i <= 4000; i++) {
+        void **block = &blocks[mix_bits(i) % 64];
+        if (!_i || i % 50) OK(kintsu_free(*block));
+        *block = take(1 + (mix_bits(i) >> 8) % MIB);
+    }
+    const char *said = KINTSU("", "report", FILE_NAME).out;
+    ASSERT_HAS(said, _i ? " so far, in " : " in 4000 allocations, which form no steps");
+    ck_assert_msg(!strstr(said, "a step") && !strstr(said, "Carry-over"), "%s", said);
+    ck_assert_int_eq(KINTSU("", "report", "--json", "--fail-on", "leak", FILE_NAME).status, _i);
+    ck_assert_uint_eq(count_field("/devices/0/steps"), 0);
+}
+END_TEST
+
 START_TEST(steps_are_marks_or_else_the_outermost_generations_that_repeat) {
     kintsu_generation generations[3];
     OK(kintsu_recording_start(FILE_NAME));
@@ -345,6 +384,7 @@ static const struct {
     {BYTES(BEGUN PAGE "\17\5\0\200\200\200\2"), "more is released"},
     {BYTES(BEGUN PAGE "\24\3\0\0\1"), "do not add up"},
     {BYTES(BEGUN "\16\7\4\1\200\200\200\200\1"), "limit of 4194304 pages"},
+    {BYTES(BEGUN PAGE "\16\10\0\1\200\200\200\2\1\1"), "limit of 4194304 pages"},
     {BYTES(BEGUN "\16\1\4"), "pages is impossible"},
     {BYTES(BEGUN "\2\1\1"), "not yet defined"},
     {BYTES(BEGUN "\3\1\1"), "not yet defined"},
@@ -479,7 +519,10 @@ Suite *test_suite(void) {
     tcase_add_checked_fixture(tests, enter_own_folder, NULL);
     tcase_add_loop_test(tests, a_planted_leak_is_reported_at_its_line_however_the_program_ends, 0,
                         COUNT_OF(leaks));
+    tcase_add_loop_test(tests, a_c_program_hears_nothing_of_pytorch, 0, COUNT_OF(leaks));
     tcase_add_test(tests, a_tidy_program_has_no_leak);
+    tcase_add_test(tests, a_failure_with_nothing_live_names_its_size);
+    tcase_add_loop_test(tests, frees_in_any_order_form_no_steps, 0, 2);
     tcase_add_loop_test(tests, a_stack_starts_at_the_caller_and_follows_inlined_calls, 0, 2);
     tcase_add_loop_test(tests, without_the_same_binary_frames_have_offsets_and_the_report_says_why,
                         0, COUNT_OF(mishaps));

@@ -51,6 +51,8 @@ def test_an_unedited_jobs_leak_is_found_however_it_ends(tmp_path, steps, ending,
     assert first_site(found, "leak") == (str(LEAKY), int(ended.stdout))
     assert found["devices"][0]["allocated"] >= 60 * MIB
     assert said in text_of(path).lower()
+    assert ".detach()" in text_of(path)
+    assert "kintsu run" not in text_of(path)
 
 
 def test_ranks_that_share_a_path_get_a_file_each(tmp_path):
@@ -109,6 +111,16 @@ def test_a_caught_failure_is_in_the_report(tmp_path):
         del held
     assert "77.00 MiB" in text_of(tmp_path / "run")
     assert first_site(report(tmp_path / "run"), "peak") == where
+
+
+def test_pytorchs_snapshot_says_that_it_was_taken_on_kintsu(tmp_path):
+    torch.cuda.memory._record_memory_history()
+    try:
+        block(30)
+        torch.cuda.memory._dump_snapshot(str(tmp_path / "memory.pickle"))
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+    assert "kintsu, as recorded" in text_of(tmp_path / "memory.pickle")
 
 
 def test_a_graph_is_captured_while_recording(tmp_path):

@@ -12,7 +12,7 @@
 
 enum {
     RECORDED_DEVICES = 64,
-    MAX_PAGES = 1 << 22, /* Different addresses, on one device. */
+    MAX_PAGES = 1 << 22, /* Different addresses, on all devices together. */
     ENOUGH_STEPS = 4,
     LISTED_SNAPSHOTS = 6
 };
@@ -45,7 +45,7 @@ struct reader {
     struct builder *builder;
     struct recording_stacks stacks;
     struct recorded_device devices[RECORDED_DEVICES];
-    uint64_t device_mask, stream_count, rescues;
+    uint64_t device_mask, stream_count, rescues, page_count;
     bool begun, ended;
 
     VECTOR(struct step_end) step_ends;
@@ -161,8 +161,8 @@ static bool read_map(struct reader *reader) {
     uint64_t count = fields[2];
     if (!page_bytes || !count || count > SNAPSHOT_MAX_SIZE / page_bytes)
         return corrupt(reader, "the size of some pages is impossible");
-    if (count > MAX_PAGES || device->pages.runs_by_address.count > MAX_PAGES)
-        return bad_input(builder->problem, "a device has more than the limit of %d pages",
+    if (reader->page_count + count > MAX_PAGES)
+        return bad_input(builder->problem, "the recording has more than the limit of %d pages",
                          MAX_PAGES);
     struct new_segment segment = {.address = fields[0],
                                   .size = page_bytes * count,
@@ -170,9 +170,12 @@ static bool read_map(struct reader *reader) {
                                   .expandable = true};
     device->reserved += segment.size;
     builder->records += count - 1;
-    return (reader->begun ? builder_fetch : builder_older_segment)(builder, fields[4], segment) &&
-           OR_NO_MEMORY(
-               recording_pages_map(&device->pages, fields[0], page_bytes, count, fields[3]));
+    uint64_t known = device->pages.runs_by_address.count;
+    if (!(reader->begun ? builder_fetch : builder_older_segment)(builder, fields[4], segment) ||
+        !OR_NO_MEMORY(recording_pages_map(&device->pages, fields[0], page_bytes, count, fields[3])))
+        return false;
+    reader->page_count += device->pages.runs_by_address.count - known;
+    return true;
 }
 
 static bool read_unmap(struct reader *reader) {
@@ -399,6 +402,10 @@ static bool read_recording(struct builder *builder, const struct input *input) {
     builder->snapshot->knows_allocator = true;
     builder->snapshot->allocator = ALLOCATOR_KINTSU;
     bool read = read_all(reader, input);
+    const struct recording_stacks *stacks = &reader->stacks;
+    /* A script that calls PyTorch's compiled functions shows no frame of PyTorch's. */
+    bool pytorch = stacks->saw_pytorch || (stacks->saw_python && !stacks->saw_cupy);
+    builder->snapshot->program = pytorch ? PROGRAM_PYTORCH : PROGRAM_OTHER;
     recording_stacks_destroy(&reader->stacks);
     for (int i = 0; i < RECORDED_DEVICES; i++)
         recording_pages_destroy(&reader->devices[i].pages);

@@ -108,6 +108,22 @@ static bool note_too_many(struct recording_stacks *all) {
                         RECORDING_MAX_BINARIES, RECORDING_MAX_LOOKUPS);
 }
 
+/* For the latest module. An index is large, so a binary gets one however many paths lead to it. */
+static bool open_binary(struct recording_stacks *all, const struct binary_identity *identity) {
+    struct recorded_module *module = &all->modules.items[all->modules.count - 1];
+    const uint64_t stamp[] = {identity->bytes, identity->modified_s};
+    const char *name = base_name(identity->path);
+    uint64_t key = *identity->build_id
+                       ? mix_bytes(identity->build_id, strlen(identity->build_id))
+                       : mix_bytes(stamp, sizeof stamp) ^ mix_bytes(name, strlen(name));
+    uint32_t known;
+    module->borrowed = id_map_get(&all->modules_by_binary, key, &known);
+    module->binary = module->borrowed ? all->modules.items[known].binary : binary_open(identity);
+    return OR_NO_MEMORY(module->binary &&
+                        (module->borrowed || binary_state(module->binary) < BINARY_BARE ||
+                         id_map_put(&all->modules_by_binary, key, all->modules.count - 1)));
+}
+
 /* The writer defines a module again after each dlclose. */
 static bool define_module(struct recording_stacks *all, const struct record *record) {
     const uint64_t *fields = record->fields;
@@ -126,10 +142,10 @@ static bool define_module(struct recording_stacks *all, const struct record *rec
                       VECTOR_PUSH(all->modules, made)))
         return false;
     if (made.owner == OWNER_KINTSU) return true;
+    all->saw_pytorch |= STARTS_WITH(base_name(identity.path), "libtorch", "libc10");
     if (++all->binaries > RECORDING_MAX_BINARIES) return note_too_many(all);
-    struct recorded_module *module = &all->modules.items[all->modules.count - 1];
-    module->binary = binary_open(&identity);
-    return OR_NO_MEMORY(module->binary) && note_state(all, module);
+    return open_binary(all, &identity) &&
+           note_state(all, &all->modules.items[all->modules.count - 1]);
 }
 
 /* ---- Frames ---- */
@@ -154,6 +170,9 @@ static bool define_python_frame(struct recording_stacks *all, const struct recor
     const uint64_t *fields = record->fields;
     if (!has_two_texts(all, record) || !begin_frame(all)) return false;
     const char *file = text_of(all, fields[0]);
+    all->saw_python = true;
+    all->saw_pytorch |= fields[3] && strstr(file, "/torch/");
+    all->saw_cupy |= fields[3] && strstr(file, "/cupy/");
     if (fields[3] && (strstr(file, "/kintsu/_") || strstr(file, "/kintsu/boot/"))) return true;
     bool is_installed = strstr(file, "/site-packages/") || strstr(file, "/dist-packages/");
     enum frame_kind kind = fields[3] ? FRAME_PLUMBING : is_installed ? FRAME_LIBRARY : FRAME_USER;
@@ -262,4 +281,5 @@ void recording_stacks_destroy(struct recording_stacks *all) {
     VECTOR_FREE(all->stacks);
     VECTOR_FREE(all->lines);
     id_map_destroy(&all->modules_by_content);
+    id_map_destroy(&all->modules_by_binary);
 }

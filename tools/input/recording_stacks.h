@@ -21,7 +21,9 @@ struct recording_stacks {
     VECTOR(uint32_t) stacks;
     VECTOR(uint32_t) lines; /* The report's frames, of which a C frame may stand for several. */
     struct id_map modules_by_content;
+    struct id_map modules_by_binary; /* Those whose file was found, whatever its path. */
     uint32_t definitions, binaries, lookups, notes;
+    bool saw_python, saw_pytorch, saw_cupy;
 };
 
 /* Takes a text, a module, a frame or a stack. */

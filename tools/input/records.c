@@ -112,6 +112,9 @@ bool records_next(struct records *records, struct record *record, struct problem
         if (++records->count > RECORDS_MAX_COUNT)
             return bad_input(problem, "the recording has more than %d records, which is the limit",
                              RECORDS_MAX_COUNT);
+        if (record->offset >> 30 >= RECORDS_MAX_GIB)
+            return bad_input(problem, "the recording is over %d GiB, which is the limit",
+                             RECORDS_MAX_GIB);
         uint64_t length;
         const uint8_t *payload = take_number(start + 1, end - start > 3 ? start + 3 : end, &length);
         if (payload ? length > RECORD_MAX_PAYLOAD : end - start >= 3)

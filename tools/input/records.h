@@ -7,6 +7,7 @@
 
 /* Of any kind, so that a small compressed file cannot keep the reader busy. */
 #define RECORDS_MAX_COUNT 100000000
+#define RECORDS_MAX_GIB 2
 
 struct record {
     enum record_kind kind; /* A known one. RECORD_NONE after the last. */

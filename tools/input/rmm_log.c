@@ -151,6 +151,7 @@ static bool read_log(struct builder *builder, const struct input *input) {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader) return no_host_memory(builder->problem);
     reader->builder = builder;
+    builder->snapshot->program = PROGRAM_OTHER;
     reader->lines.source = input->source;
     bool read = read_rows(reader);
     if (!read) builder->problem->line = reader->lines.number;

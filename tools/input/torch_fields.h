@@ -15,7 +15,7 @@
     X(alloc) X(free_requested) X(free_completed) X(oom) X(stream) X(segment_alloc)                 \
     X(segment_free) X(segment_map) X(segment_unmap) X(time_us) X(device_free) X(stage) X(END)      \
     X(external_annotations) X(allocator_settings) X(max_split_size) X(kintsu) X(version)           \
-    X(devices) X(total) X(cap) X(samples)
+    X(devices) X(total) X(cap) X(samples) X(backend)
 // clang-format on
 
 #define DECLARE_WORD(word) data_value word;

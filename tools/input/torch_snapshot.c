@@ -220,7 +220,9 @@ static bool read_segment(struct reader *reader, data_value record) {
     const data_value *blocks = records_of(reader, FIELD(record, blocks), &count);
     for (uint32_t i = 0; i < count; i++)
         if (!read_block(reader, device, blocks[i], &block, &holes)) return false;
-    if (segment.expandable) reader->builder->snapshot->allocator = ALLOCATOR_PYTORCH_EXPANDABLE;
+    struct snapshot *snapshot = reader->builder->snapshot;
+    if (segment.expandable && !ran_on_kintsu(snapshot))
+        snapshot->allocator = ALLOCATOR_PYTORCH_EXPANDABLE;
     if (!read_stack(reader, record, &segment.stack) ||
         !builder_list_segment(reader->builder, device, segment, holes))
         return false;
@@ -273,10 +275,12 @@ static bool read_watched(struct reader *reader, data_value record) {
 static void read_settings(struct reader *reader, data_value settings) {
     struct snapshot *snapshot = reader->builder->snapshot;
     uint64_t split = number_or(reader, FIELD(settings, max_split_size), 0);
-    if (split >= MODEL_LEAST_MAX_SPLIT_SIZE && split <= SNAPSHOT_MAX_SIZE)
+    bool on_kintsu = FIELD(settings, backend) == reader->words.kintsu; /* See kintsu.install(). */
+    if (!on_kintsu && split >= MODEL_LEAST_MAX_SPLIT_SIZE && split <= SNAPSHOT_MAX_SIZE)
         snapshot->max_split_size = round_down(split, MIB);
     snapshot->knows_allocator = true;
-    snapshot->allocator = ALLOCATOR_PYTORCH;
+    snapshot->allocator = on_kintsu ? ALLOCATOR_KINTSU : ALLOCATOR_PYTORCH;
+    snapshot->program = PROGRAM_PYTORCH;
 }
 
 /* torch.cuda.memory_snapshot() gives the segments alone. */

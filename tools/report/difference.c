@@ -51,6 +51,7 @@ static int largest_first(const void *left, const void *right) {
 bool difference_find(struct difference *difference, struct snapshot *const snapshots[2],
                      const uint32_t devices[2]) {
     difference->device = devices[1];
+    difference->later = snapshots[1];
     difference->has_segments = true;
     for (int side = 0; side < 2; side++) {
         const struct snapshot_device *device = &snapshots[side]->devices[devices[side]];

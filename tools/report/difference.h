@@ -12,6 +12,7 @@ struct site_change {
 };
 
 struct difference {
+    const struct snapshot *later;
     uint32_t device; /* In the later one. */
     const struct device_sheet *sheets[2];
     bool has_segments;

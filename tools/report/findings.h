@@ -98,6 +98,7 @@ struct analysis {
     uint32_t hole_count;
     uint64_t stranded_in_pools;
     bool churn_is_at_limit;
+    bool steps_are_samples; /* They can show a leak, but the user would not call them steps. */
 
     uint64_t leak_per_step;   /* Over the last three quarters of the steps. */
     uint64_t leak_usual_size; /* Of more than half of the blocks. Zero if there is none. */
@@ -120,6 +121,11 @@ struct analysis {
 /* Set the first three fields, and zero the rest. False if there is no memory; destroy it anyway. */
 bool analysis_run(struct analysis *analysis);
 void analysis_destroy(struct analysis *analysis);
+
+/* A failure has its peak even if nothing was live. */
+static inline bool has_finding(const struct analysis *analysis, enum finding_kind kind) {
+    return analysis->findings[kind].bytes || (kind == FINDING_PEAK && analysis->when == AT_FAILURE);
+}
 
 /* How many steps have begun by `moment`. */
 uint32_t step_at(const struct analysis *analysis, uint32_t moment);

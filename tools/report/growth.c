@@ -173,7 +173,7 @@ bool find_leak(struct analysis *analysis) {
     }
     count_leaked(analysis, courses);
     analysis->leak_usual_size = usual_size(analysis, courses);
-    find_second_set(analysis, courses);
+    if (!analysis->steps_are_samples) find_second_set(analysis, courses);
     free(courses);
     analysis->leak_per_step = gain / (last - first);
     return true;
@@ -185,7 +185,7 @@ bool find_carry_over(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     struct finding *carried = &analysis->findings[FINDING_CARRY_OVER];
     uint32_t step = step_at(analysis, analysis->moment);
-    if (step < 2) return true;
+    if (step < 2 || analysis->steps_are_samples) return true;
     uint32_t *precedents =
         calloc(analysis->snapshot->stacks.sites.count + (size_t)1, sizeof *precedents);
     if (!precedents) return false;

@@ -126,7 +126,7 @@ static bool find_stranded(struct analysis *analysis, const struct layout *layout
     const struct snapshot *snapshot = analysis->snapshot;
     const struct failure *failure = &analysis->device->failure;
     bool failed = analysis->when == AT_FAILURE;
-    bool streams_share = snapshot->knows_allocator && snapshot->allocator == ALLOCATOR_KINTSU;
+    bool streams_share = ran_on_kintsu(snapshot);
     uint64_t ordinary[2] = {failure->stream, 0};
     if (!failed && !find_richest(layout, ordinary)) return false;
     struct finding *stranded = &analysis->findings[FINDING_STRANDED];

@@ -77,9 +77,10 @@ static void put_details(struct writer to, const struct analysis *analysis, enum 
     if (kind == FINDING_PEAK) {
         put_peak(to, analysis);
     } else if (kind == FINDING_LEAK) {
-        put_count(to, "bytes_per_step", analysis->leak_per_step);
-        put_count(to, "leaking_steps", analysis->leaking_steps);
-        put_count_if(to, "steps_left", analysis->capacity != 0,
+        bool has_steps = !analysis->steps_are_samples;
+        put_count_if(to, "bytes_per_step", has_steps, analysis->leak_per_step);
+        put_count_if(to, "leaking_steps", has_steps, analysis->leaking_steps);
+        put_count_if(to, "steps_left", has_steps && analysis->capacity != 0,
                      steps_until(&analysis->forecast, analysis->capacity));
     } else if (kind == FINDING_FRAGMENTATION) {
         put_holes(put_array(to, "holes"), analysis);
@@ -132,7 +133,8 @@ static void put_what_if(struct writer to, const struct device_report *report) {
     put_text(to, "setting", switches ? trial_setting(what_if->best).text : NULL);
     put_count(to, "need", what_if->need);
     put_count_if(to, "steps_gained",
-                 switches && analysis->when == AT_FAILURE && analysis->findings[FINDING_LEAK].bytes,
+                 switches && analysis->when == AT_FAILURE &&
+                     analysis->findings[FINDING_LEAK].bytes && !analysis->steps_are_samples,
                  what_if->gained);
     put_count(to, "events", what_if->events);
     put_flag(to, "partial", what_if->is_partial);
@@ -166,7 +168,7 @@ void device_put_json(struct writer devices, struct writer findings,
     put_count(to, "segments", device->sheet.segments);
     put_count(to, "blocks", device->sheet.blocks);
     put_count(to, "events", device->events.count);
-    put_count(to, "steps", analysis->steps.count);
+    put_count(to, "steps", analysis->steps_are_samples ? 0 : analysis->steps.count);
     struct writer notes = put_array(to, "notes");
     for (uint32_t i = 0; i < analysis->snapshot->note_count; i++)
         put_text(notes, NULL,
@@ -177,5 +179,5 @@ void device_put_json(struct writer devices, struct writer findings,
         put_null(to, "what_if");
     put_timeline(put_array(to, "timeline"), analysis);
     for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++)
-        if (analysis->findings[kind].bytes) put_finding(put_object(findings, NULL), report, kind);
+        if (has_finding(analysis, kind)) put_finding(put_object(findings, NULL), report, kind);
 }

@@ -28,7 +28,8 @@ struct sheet_line {
     uint64_t bytes;
     const char *meaning;
 };
-struct sheet_line sheet_line(const struct device_sheet *sheet, int index);
+struct sheet_line sheet_line(const struct snapshot *snapshot, const struct device_sheet *sheet,
+                             int index);
 
 /* With no line ending. */
 void site_print_text(FILE *to, const struct stacks *stacks, const struct site *site);

@@ -4,20 +4,40 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char *const remedies[FINDING_KINDS] = {
-    [FINDING_FRAGMENTATION] = "Make those blocks first, or change the allocator: see below.",
-    [FINDING_LEAK] =
-        "Look for what keeps these: a list, a hook, or a sum without .item() or .detach().",
-    [FINDING_OUTSIDE] =
-        "Look for another library's pool, or plans, handles or graphs made in the loop.",
-    [FINDING_STRANDED] =
-        "Use fewer streams, one pool for all graphs, or `kintsu run`, whose streams share.",
-    [FINDING_CARRY_OVER] =
-        "Delete it before the next step begins, or keep only what you need of it.",
-    [FINDING_CHURN] = "Take empty_cache() or kintsu_trim() out of the loop. If there is none, the "
-                      "job is at its limit.",
-    [FINDING_PEAK] =
-        "To lower it, shrink the batch, or checkpoint the layers at the top of this list."};
+static bool is_pytorch(const struct snapshot *snapshot) {
+    return snapshot->program == PROGRAM_PYTORCH;
+}
+
+static const char *remedy(const struct snapshot *snapshot, enum finding_kind kind) {
+    static const char *const general[FINDING_KINDS] = {
+        [FINDING_FRAGMENTATION] = "Make those blocks first, or give them a pool of their own.",
+        [FINDING_LEAK] = "Look for a path that misses their free, or a container that keeps them.",
+        [FINDING_OUTSIDE] =
+            "Look for another library's pool, or plans, handles or graphs made in the loop.",
+        [FINDING_STRANDED] = "Use one pool for all graphs, and release pools that are done with.",
+        [FINDING_CARRY_OVER] =
+            "Free it before the next step begins, or keep only what you need of it.",
+        [FINDING_CHURN] =
+            "Take kintsu_trim() out of the loop. If there is none, the job is at its limit.",
+        [FINDING_PEAK] =
+            "To lower it, work on less at a time, or free those at the top of this list sooner."};
+    static const char *const in_pytorch[FINDING_KINDS] = {
+        [FINDING_LEAK] =
+            "Look for what keeps these: a list, a hook, or a sum without .item() or .detach().",
+        [FINDING_CARRY_OVER] =
+            "Delete it before the next step begins, or keep only what you need of it.",
+        [FINDING_CHURN] =
+            "Take empty_cache() out of the loop. If there is none, the job is at its limit.",
+        [FINDING_PEAK] =
+            "To lower it, shrink the batch, or checkpoint the layers at the top of this list."};
+    static const char *const on_its_allocator[FINDING_KINDS] = {
+        [FINDING_FRAGMENTATION] = "Make those blocks first, or change the allocator: see below.",
+        [FINDING_STRANDED] =
+            "Use fewer streams, one pool for all graphs, or `kintsu run`, whose streams share."};
+    if (!is_pytorch(snapshot)) return general[kind];
+    if (!ran_on_kintsu(snapshot) && on_its_allocator[kind]) return on_its_allocator[kind];
+    return in_pytorch[kind] ? in_pytorch[kind] : general[kind];
+}
 
 /* ---- Sites ---- */
 
@@ -59,6 +79,11 @@ static void print_holders(FILE *to, const struct stacks *stacks, const struct fi
 
 static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes) {
     uint32_t times = analysis->leaking_steps;
+    if (analysis->steps_are_samples) {
+        SAY("Leak: %s so far, in %" PRIu32 " blocks.\n", units(bytes).text,
+            analysis->findings[FINDING_LEAK].count);
+        return;
+    }
     if (times > 1 && times < analysis->steps.count / 2)
         SAY("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
     else
@@ -73,7 +98,7 @@ static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes
 }
 
 static void print_peak(FILE *to, const struct analysis *analysis, uint64_t bytes) {
-    SAY("%s was live ", units(bytes).text);
+    SAY("%s was live ", bytes ? units(bytes).text : "Nothing");
     if (analysis->when == AT_FAILURE)
         SAY("when a request for %s failed", units(analysis->device->failure.bytes).text);
     else
@@ -82,7 +107,7 @@ static void print_peak(FILE *to, const struct analysis *analysis, uint64_t bytes
         SAY(", with room for %s", units(analysis->capacity).text);
     else if (analysis->when == AT_PEAK && analysis->device->has_segments)
         SAY(", and up to %s reserved", units(analysis->most_reserved).text);
-    SAY(":\n");
+    SAY(bytes ? ":\n" : ".\n");
 }
 
 static void print_headline(FILE *to, const struct analysis *analysis, enum finding_kind kind) {
@@ -102,19 +127,19 @@ static void print_headline(FILE *to, const struct analysis *analysis, enum findi
             analysis->outside.own_process ? "in this process"
                                           : "in this process or in another on the GPU");
     else if (kind == FINDING_STRANDED)
-        SAY("Stranded: %s is idle in %s, which inactive_split may not count. It was fetched by:\n",
-            size.text,
+        SAY("Stranded: %s is idle in %s%s. It was fetched by:\n", size.text,
             !analysis->stranded_in_pools ? "other streams' caches"
             : analysis->stranded_in_pools < finding->bytes
                 ? "graphs' pools and other streams' caches"
-                : "graphs' pools");
+                : "graphs' pools",
+            ran_on_kintsu(analysis->snapshot) ? "" : ", which inactive_split may not count");
     else if (kind == FINDING_CARRY_OVER)
         SAY("Carry-over: %s from the step before is still live at the %s.\n", size.text,
             analysis->when == AT_FAILURE ? "failure" : "peak");
     else
-        SAY("Churn: %" PRIu32
-            " segments, %s in all, went back to the driver and were fetched again.\n",
-            finding->count, size.text);
+        SAY("Churn: %" PRIu32 " %s, %s in all, went back to the driver and were fetched again.\n",
+            finding->count, ran_on_kintsu(analysis->snapshot) ? "runs of pages" : "segments",
+            size.text);
 }
 
 static void print_fits(FILE *to, const struct analysis *analysis) {
@@ -140,8 +165,8 @@ static void print_second_set(FILE *to, const struct analysis *analysis) {
     SAY(", and step %" PRIu32 " was making a second set (%s), at\n  ",
         analysis->second_set.newer_step, units(analysis->second_set.newer_bytes).text);
     site_print_text(to, stacks, &stacks->sites.items[analysis->second_set.site]);
-    SAY("\nIf the first set is an earlier run's, delete that run's optimizer and model before the "
-        "next.\n");
+    SAY("\nIf the first set is an earlier run's, %s before the next.\n",
+        is_pytorch(analysis->snapshot) ? "delete that run's optimizer and model" : "free it");
 }
 
 static void print_finding(FILE *to, const struct analysis *analysis, enum finding_kind kind,
@@ -158,11 +183,19 @@ static void print_finding(FILE *to, const struct analysis *analysis, enum findin
     else if (kind == FINDING_CHURN && analysis->churn_is_at_limit && analysis->capacity)
         SAY("The job is at its limit, where that is the price of going on. See the replays "
             "below.\n");
-    else if (kind != FINDING_PEAK || (analysis->when == AT_FAILURE && alone))
-        SAY("%s\n", remedies[kind]);
+    else if (kind != FINDING_PEAK ||
+             (analysis->when == AT_FAILURE && alone && analysis->findings[kind].bytes))
+        SAY("%s\n", remedy(analysis->snapshot, kind));
 }
 
 /* ---- The whole ---- */
+
+static uint32_t device_allocations(const struct snapshot_device *device) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < device->lives.count; i++)
+        count += device->lives.items[i].born != 0;
+    return count;
+}
 
 static void print_verdict(FILE *to, const struct device_report *report) {
     const struct analysis *analysis = &report->analysis;
@@ -173,8 +206,14 @@ static void print_verdict(FILE *to, const struct device_report *report) {
         if (analysis->findings[kind].bytes) SAY("%s%s", found++ ? ", " : "", finding_names[kind]);
     bool is_tight = analysis->device->has_segments && report->what_if.advice == ADVICE_STAY;
     bool too_large = analysis->capacity && analysis->device->failure.bytes > analysis->capacity;
+    bool any_live = analysis->findings[FINDING_PEAK].bytes != 0;
     if (!found && analysis->when == AT_FAILURE)
-        SAY(too_large ? "the request alone is too large" : "live memory is what fills it");
+        SAY(too_large  ? "the request alone is too large"
+            : any_live ? "live memory is what fills it"
+                       : "nothing was live, so the request is too large for what was free");
+    else if (!found && analysis->steps_are_samples)
+        SAY("no leak%s in %" PRIu32 " allocations, which form no steps",
+            is_tight ? " and no fragmentation" : "", device_allocations(analysis->device));
     else if (!found && analysis->steps.count)
         SAY("no leak%s in %" PRIu32 " steps", is_tight ? " and no fragmentation" : "",
             analysis->steps.count);
@@ -186,23 +225,30 @@ static void print_verdict(FILE *to, const struct device_report *report) {
     SAY(".\n");
 }
 
-struct sheet_line sheet_line(const struct device_sheet *sheet, int index) {
+struct sheet_line sheet_line(const struct snapshot *snapshot, const struct device_sheet *sheet,
+                             int index) {
+    bool own = !ran_on_kintsu(snapshot);
     const struct sheet_line lines[SHEET_LINES] = {
         {sheet->requested, "live blocks, as asked for"},
         {sheet->rounding, "their rounding"},
         {sheet->pending, "freed, but waiting for another stream"},
-        {sheet->pooled, "free, but kept for CUDA graphs and MemPools"},
-        {sheet->split, "free, between blocks in use (inactive_split)"},
-        {sheet->expandable, "free, in expandable segments, which inactive_split leaves out"},
-        {sheet->cached, "free, in unused segments, which inactive_split leaves out"},
+        {sheet->pooled, is_pytorch(snapshot) ? "free, but kept for CUDA graphs and MemPools"
+                                             : "free, but kept for pools"},
+        {sheet->split,
+         own ? "free, between blocks in use (inactive_split)" : "free, in PyTorch's own segments"},
+        {sheet->expandable, own ? "free, in expandable segments, which inactive_split leaves out"
+                                : "free, beside blocks in use"},
+        {sheet->cached, own ? "free, in unused segments, which inactive_split leaves out"
+                            : "free, in whole pages, which can serve any request"},
     };
     return lines[index];
 }
 
-static void print_sheet(FILE *to, const struct device_sheet *sheet, const char *when) {
+static void print_sheet(FILE *to, const struct snapshot *snapshot, const struct device_sheet *sheet,
+                        const char *when) {
     SAY("\n%s, %s was reserved:\n", when, units(sheet->reserved).text);
     for (int i = 0; i < SHEET_LINES; i++) {
-        struct sheet_line line = sheet_line(sheet, i);
+        struct sheet_line line = sheet_line(snapshot, sheet, i);
         if (line.bytes) SAY("  %11s  %s\n", units(line.bytes).text, line.meaning);
     }
     if (sheet->largest_hole)
@@ -214,7 +260,13 @@ static void print_caveats(FILE *to, const struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     bool survived = device->failure.moment && analysis->when != AT_FAILURE;
     if (!device->has_history || device->starts_late || survived || snapshot->note_count) SAY("\n");
-    if (!device->has_history)
+    if (!device->has_history && !is_pytorch(snapshot))
+        SAY("It has no history: nothing was allocated or freed while it was being recorded.\n");
+    else if (!device->has_history && ran_on_kintsu(snapshot))
+        SAY("It has no history. To see the peak and the lines behind it, call kintsu.record(FILE) "
+            "at\n"
+            "the program's start, or run it under `kintsu run --record FILE`.\n");
+    else if (!device->has_history)
         SAY("It has no history. To see the peak and the lines behind it, run the program under\n"
             "`kintsu record`, or call torch.cuda.memory._record_memory_history() at its start.\n");
     else if (device->starts_late)
@@ -233,16 +285,16 @@ void device_print_text(FILE *to, const struct device_report *report) {
     print_verdict(to, report);
     bool alone = true;
     for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++) {
-        if (!analysis->findings[kind].bytes) continue;
+        if (!has_finding(analysis, kind)) continue;
         print_finding(to, analysis, kind, alone);
         alone = false;
     }
     if (report->what_if.count) what_if_print_text(to, report);
     if (device->has_segments && analysis->when == AT_FAILURE &&
         analysis->sheet_judged.requested != device->sheet.requested)
-        print_sheet(to, &analysis->sheet_judged, "At the failure");
+        print_sheet(to, analysis->snapshot, &analysis->sheet_judged, "At the failure");
     else if (device->has_segments)
-        print_sheet(to, &device->sheet,
+        print_sheet(to, analysis->snapshot, &device->sheet,
                     analysis->when == AT_FAILURE ? "At the failure" : "At the end");
     print_caveats(to, analysis);
 }

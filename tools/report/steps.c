@@ -148,10 +148,29 @@ static bool find_beats(struct analysis *analysis) {
     return done && (!chosen || add_first_step(analysis, (uint32_t)(chosen >> 32)));
 }
 
+/* In a step, temporaries come and go. Where most blocks outlive the next step too, as in a server
+ * that frees in any order, what recurs is only a line that allocates. */
+static bool lacks_temporaries(const struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    uint64_t freed = 0;
+    uint64_t late = 0;
+    for (uint32_t i = 0, step = 0; i < device->lives.count; i++) {
+        const struct life *life = &device->lives.items[i];
+        if (!life->born || life->died == NEVER) continue;
+        while (step < analysis->steps.count && analysis->steps.items[step] <= life->born)
+            step++;
+        freed++;
+        late += step + 1 < analysis->steps.count && life->died >= analysis->steps.items[step + 1];
+    }
+    return late > freed - late;
+}
+
 bool find_steps(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     bool marked = device->marks.count >= MIN_STEPS;
     if ((!marked || device->marks_are_hints) && !find_beats(analysis)) return false;
+    analysis->steps_are_samples =
+        !marked && analysis->snapshot->program != PROGRAM_PYTORCH && lacks_temporaries(analysis);
     /* A long evaluation between epochs makes the steps uneven, and leaves the epochs to be found.
      */
     if (!marked || (uint64_t)analysis->steps.count * MAX_HINTS_PER_STEP >= device->marks.count)

@@ -121,6 +121,11 @@ static void enter_all(struct contest *contest, const struct snapshot *snapshot) 
     for (uint32_t i = 0; i < contest->trace.block_count; i++)
         largest = max_u64(largest, contest->trace.blocks[i].size);
     enum allocator current = snapshot->knows_allocator ? snapshot->allocator : ALLOCATOR_PYTORCH;
+    if (snapshot->program == PROGRAM_OTHER) {
+        enter(contest, snapshot, ALLOCATOR_KINTSU, 0, false);
+        if (contest->early_trace.event_count) enter(contest, snapshot, ALLOCATOR_KINTSU, 0, true);
+        return;
+    }
     uint64_t split = snapshot->max_split_size;
     enter(contest, snapshot, current, split, false);
     for (enum allocator other = ALLOCATOR_PYTORCH; other < ALLOCATOR_COUNT; other++)
@@ -212,7 +217,8 @@ static bool rank(struct what_if *what_if, const struct contest *contest) {
             what_if->trials[place] = what_if->trials[place - 1];
         what_if->trials[place] = search->trial;
     }
-    choose_best(what_if);
+    if (what_if->count == 1 && what_if->trials[0].frees_early) what_if->count = 0;
+    if (what_if->count) choose_best(what_if);
     return true;
 }
 
@@ -221,7 +227,7 @@ static void advise_to_save(struct what_if *what_if, const struct analysis *analy
     const struct trial *best = what_if->best;
     uint64_t enough =
         best->capacity + percent_of(best->capacity, WORTHWHILE_PERCENT) + LARGE_SEGMENT;
-    what_if->advice = ADVICE_SWITCH;
+    what_if->advice = analysis->snapshot->program == PROGRAM_OTHER ? ADVICE_STAY : ADVICE_SWITCH;
     what_if->need = best->capacity;
     for (uint32_t i = 0; i < what_if->count; i++) {
         struct trial recorded = what_if->trials[i];
@@ -273,6 +279,8 @@ static void advise_after_failure(struct what_if *what_if, const struct analysis 
     what_if->advice = what_if->need <= room                    ? ADVICE_SWITCH
                       : most_room && what_if->need > most_room ? ADVICE_NO_HELP
                                                                : ADVICE_UNDECIDED;
+    if (what_if->advice == ADVICE_SWITCH && what_if->best->is_current)
+        what_if->advice = ADVICE_STAY;
 }
 
 /* A history past a trace's limits has no what-if. */

@@ -11,9 +11,14 @@ static void print_name(FILE *to, const struct trial *trial) {
         SAY("%s", trial_setting(trial).text);
 }
 
-static void print_setting(FILE *to, const struct trial *trial) {
-    SAY(trial->allocator == ALLOCATOR_KINTSU ? "`%s`" : "PYTORCH_CUDA_ALLOC_CONF=%s",
-        trial_setting(trial).text);
+/* A setting alone is enough only for a program that is on PyTorch's allocator. */
+static void print_setting(FILE *to, const struct snapshot *snapshot, const struct trial *trial) {
+    bool on_pytorch = snapshot->program == PROGRAM_PYTORCH && !ran_on_kintsu(snapshot);
+    if (trial->allocator == ALLOCATOR_KINTSU)
+        SAY(on_pytorch ? "`kintsu run`" : "kintsu");
+    else
+        SAY("%sPYTORCH_CUDA_ALLOC_CONF=%s", on_pytorch ? "" : "PyTorch's allocator with ",
+            trial_setting(trial).text);
 }
 
 /* Of the sweep, only the best. */
@@ -47,8 +52,10 @@ static void print_outlook(FILE *to, const struct analysis *analysis) {
 }
 
 static void print_gain(FILE *to, const struct analysis *analysis, const struct what_if *what_if) {
-    print_setting(to, what_if->best);
-    if (analysis->findings[FINDING_LEAK].bytes)
+    print_setting(to, analysis->snapshot, what_if->best);
+    if (analysis->findings[FINDING_LEAK].bytes && analysis->steps_are_samples)
+        SAY(" gets past this request, but the leak ends it later.\n");
+    else if (analysis->findings[FINDING_LEAK].bytes)
         SAY(" gets past this request, but the leak ends it about %" PRIu64 " step%s later.\n",
             what_if->gained, what_if->gained == 1 ? "" : "s");
     else if (analysis->outlook.kind == OUTLOOK_CLIMBING)
@@ -66,6 +73,7 @@ void what_if_print_text(FILE *to, const struct device_report *report) {
     const struct analysis *analysis = &report->analysis;
     print_table(to, what_if);
     if (analysis->when == AT_FAILURE) print_outlook(to, analysis);
+    bool pytorch = analysis->snapshot->program == PROGRAM_PYTORCH;
     struct units_text need = units(what_if->need);
     if (what_if->advice == ADVICE_NO_HELP && analysis->outlook.kind == OUTLOOK_CLIMBING &&
         !analysis->findings[FINDING_LEAK].bytes) {
@@ -75,27 +83,28 @@ void what_if_print_text(FILE *to, const struct device_report *report) {
     } else if (what_if->advice == ADVICE_NO_HELP) {
         SAY("No allocator would help: to go on it takes %s, so less has to be live.\n", need.text);
     } else if (what_if->advice == ADVICE_UNDECIDED) {
-        SAY("To go on it takes %s at best. Give the error message too, or --capacity, to see if "
-            "that fits.\n",
-            need.text);
+        SAY("To go on it takes %s at best. Give %s--capacity%s to see if that fits.\n", need.text,
+            pytorch ? "the error message too, or " : "", pytorch ? "," : "");
+    } else if (what_if->advice == ADVICE_STAY && analysis->when == AT_FAILURE) {
+        SAY("The replay fits, though the run did not. The sheet shows what else was reserved.\n");
     } else if (what_if->advice == ADVICE_STAY) {
-        SAY("No other allocator needs much less.\n");
+        if (analysis->snapshot->program != PROGRAM_OTHER)
+            SAY("No other allocator needs much less.\n");
     } else if (what_if->advice == ADVICE_SHARE) {
         SAY("None needs much less. To leave more to other processes, use ");
-        print_setting(to, what_if->best);
+        print_setting(to, analysis->snapshot, what_if->best);
         SAY(".\n");
     } else if (analysis->when == AT_FAILURE) {
         print_gain(to, analysis, what_if);
     } else {
         SAY("If memory is short, use ");
-        print_setting(to, what_if->best);
+        print_setting(to, analysis->snapshot, what_if->best);
         SAY(".\n");
     }
     if (what_if->is_partial)
         SAY("The replay has only %" PRIu32
-            " events and starts with no holes, so it understates what "
-            "PyTorch needs.\n",
-            what_if->events);
+            " events and starts with no holes, so it understates what %s needs.\n",
+            what_if->events, pytorch ? "PyTorch" : "it");
     if (what_if->lacks_kintsu)
         SAY("kintsu's replay took too long: try `kintsu replay --smallest-limit`.\n");
 }
