@@ -11,7 +11,7 @@
 __attribute__((cold, format(printf, 1, 2))) void failure_set(const char *format, ...);
 
 /* `return FAIL(KINTSU_ERR_DATA, "...")`. A macro, so that analysers see the status. */
-#define FAIL(status, ...) (failure_set(__VA_ARGS__), (status))
+#define FAIL(status, ...) (failure_set(__VA_ARGS__), (kintsu_status)(status))
 #define FAIL_NO_HOST_MEMORY() FAIL(KINTSU_ERR_HOST_MEMORY, "out of host memory")
 
 /* Returns from the calling function unless `call` succeeds. */

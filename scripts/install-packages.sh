@@ -6,7 +6,7 @@ set -eu
 # PACKAGE, or PACKAGE:COMMAND if that command will do wherever it came from.
 case "${1:-}" in
 build) wanted="gcc:cc g++:c++ make:make cmake:cmake binutils:objcopy libc6-dev check libjemalloc-dev
-               libdw-dev libelf-dev libopenblas0 libjson-c-dev liblzma-dev libzstd-dev zlib1g-dev
+               libdw-dev libelf-dev libopenblas0 libopenmpi-dev:mpicc openmpi-bin:mpirun libjson-c-dev liblzma-dev libzstd-dev zlib1g-dev
                python3:python3 python3-dev" ;;
 browser) wanted="chromium:chromium fonts-dejavu-core" ;;
 lint) wanted="clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck python3-venv" ;;

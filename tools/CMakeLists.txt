@@ -7,15 +7,16 @@ kintsu_find_dependency(kintsu::zstd HEADER zstd.h NAMES zstd PACKAGE libzstd-dev
 include(page/embed.cmake)
 
 # Everything but main, so that tests can link it.
-file(GLOB sources CONFIGURE_DEPENDS *.c input/*.c model/*.c page/*.c replay/*.c report/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c attribute/*.c input/*.c model/*.c page/*.c replay/*.c report/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(kintsu_tools STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/page_shell.c)
 target_include_directories(kintsu_tools PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kintsu_tools PUBLIC
-  kintsu_sim kintsu_static kintsu::dw kintsu::elf kintsu::json kintsu::lzma kintsu::zlib kintsu::zstd m)
+  kintsu_attribution_static kintsu_sim kintsu_static kintsu::dw kintsu::elf kintsu::json kintsu::lzma kintsu::zlib kintsu::zstd m)
 
 add_executable(kintsu_command main.c)
 target_link_libraries(kintsu_command PRIVATE kintsu_tools)
+add_dependencies(kintsu_command kintsu_modules)
 set_target_properties(kintsu_command PROPERTIES OUTPUT_NAME kintsu)
 
 # A sanitizer brings its own malloc.

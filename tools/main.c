@@ -18,6 +18,7 @@ static const struct command {
     {"diff", "say what grew between two snapshots", command_diff},
     {"replay", "run allocation traces through the allocator, with or without a GPU",
      command_replay},
+    {"attribute", "score how much each training sample influenced each query", command_attribute},
     {"options", "list the allocator's options", command_options},
     {NULL, NULL, NULL},
 };

@@ -155,7 +155,7 @@ static void choose_points(struct analysis *analysis) {
     for (uint32_t i = 0, moment = 1; i < analysis->point_count; i++) {
         uint32_t fullest = moment;
         for (; moment <= (uint64_t)events * (i + 1) / analysis->point_count; moment++)
-            if (analysis->live_bytes[moment] >= analysis->live_bytes[fullest]) fullest = moment;
+            if (analysis->live_bytes[moment] > analysis->live_bytes[fullest]) fullest = moment;
         analysis->timeline[i].moment = fullest;
     }
 }

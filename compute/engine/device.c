@@ -1,0 +1,127 @@
+#include "device.h"
+
+#include "module.h"
+#include "numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* As on a GPU, since BLAS may sum in another order at another alignment. */
+#define HOST_ALIGNMENT 512
+
+/* The others belong to the chunks. */
+#define FINISHING_MARK (BACKEND_MARKS - 1)
+
+static bool is_cpu(const struct device *device) {
+    return device->backend == &backend_cpu;
+}
+
+kintsu_status device_failure(const char *why) {
+    return why ? FAIL(KINTSU_ERR_DRIVER, "%s", why) : KINTSU_OK;
+}
+
+static kintsu_status open_gpu(struct device *device, const struct backend_setup *setup) {
+    const void *backend;
+    CHECK(module_symbol(MODULE_CUDA, BACKEND_CUDA_SYMBOL, &backend));
+    device->backend = backend;
+    const char *why = device->backend->open(setup, &device->own, &device->facts);
+    return why ? FAIL(KINTSU_ERR_NO_DRIVER, "%s", why) : KINTSU_OK;
+}
+
+kintsu_status device_open(struct device *device, const struct backend_setup *setup) {
+    if (setup->device == KINTSU_DEVICE_CPU) {
+        device->backend = &backend_cpu;
+        return device_failure(backend_cpu.open(setup, &device->own, &device->facts));
+    }
+    kintsu_status status = open_gpu(device, setup);
+    if (status != KINTSU_OK)
+        return FAIL(status, "cannot use the GPU (%s). The device \"cpu\" needs none",
+                    kintsu_compute_last_error());
+    CHECK(from_kintsu(kintsu_stream_attach(device->facts.stream)));
+    device->is_attached = true;
+    CHECK(scope_open(device, &device->workspace,
+                     (uint64_t[SCOPE_MAX_BLOCKS]){BACKEND_WORKSPACE_BYTES}));
+    return ON(device, set_workspace, device->workspace.blocks[0], BACKEND_WORKSPACE_BYTES);
+}
+
+void device_close(struct device *device) {
+    if (!device->backend) return;
+    if (device->is_attached) {
+        device_settle(device);
+        scope_close(device, &device->workspace);
+        (void)kintsu_trim(device->facts.device, 0, NULL);
+        (void)kintsu_stream_detach(device->facts.stream);
+    }
+    device->backend->close(device->own);
+}
+
+kintsu_status device_finish(const struct device *device) {
+    CHECK(ON(device, mark, FINISHING_MARK));
+    return ON(device, wait, FINISHING_MARK);
+}
+
+void device_settle(const struct device *device) {
+    if (!device->backend->mark(device->own, FINISHING_MARK))
+        (void)device->backend->wait(device->own, FINISHING_MARK);
+}
+
+kintsu_status device_trim(const struct device *device) {
+    return is_cpu(device) ? KINTSU_OK : from_kintsu(kintsu_trim(device->facts.device, 0, NULL));
+}
+
+static kintsu_status allocate(const struct device *device, uint64_t size, void **block) {
+    if (!is_cpu(device)) return from_kintsu(kintsu_malloc_async(block, size, device->facts.stream));
+    *block = aligned_alloc(HOST_ALIGNMENT, divide_up(size, HOST_ALIGNMENT) * HOST_ALIGNMENT);
+    return *block ? KINTSU_OK : FAIL_NO_HOST_MEMORY();
+}
+
+kintsu_status scope_open(const struct device *device, struct scope *scope,
+                         const uint64_t sizes[SCOPE_MAX_BLOCKS]) {
+    *scope = (struct scope){0};
+    if (!is_cpu(device)) CHECK(from_kintsu(kintsu_generation_begin(&scope->generation)));
+    kintsu_status status = KINTSU_OK;
+    for (int i = 0; i < SCOPE_MAX_BLOCKS && status == KINTSU_OK; i++)
+        if (sizes[i]) status = allocate(device, sizes[i], &scope->blocks[i]);
+    if (scope->generation) (void)kintsu_generation_leave(scope->generation);
+    if (status != KINTSU_OK) scope_close(device, scope);
+    return status;
+}
+
+void scope_close(const struct device *device, struct scope *scope) {
+    if (scope->generation) (void)kintsu_generation_free(scope->generation);
+    for (int i = 0; is_cpu(device) && i < SCOPE_MAX_BLOCKS; i++)
+        free(scope->blocks[i]);
+    *scope = (struct scope){0};
+}
+
+/* Copies the rest of the first line that starts with `prefix`. False if there is none. */
+static bool find_line(const char *path, const char *prefix, char *rest, size_t capacity) {
+    FILE *file = fopen(path, "re");
+    char line[1024];
+    bool found = false;
+    while (file && !found && fgets(line, sizeof line, file))
+        found = strncmp(line, prefix, strlen(prefix)) == 0;
+    if (file) (void)fclose(file);
+    if (found)
+        (void)snprintf(rest, capacity, "%.*s", (int)(strcspn(line, "\n") - strlen(prefix)),
+                       line + strlen(prefix));
+    return found;
+}
+
+uint64_t host_available_bytes(void) {
+    char text[64];
+    char group[1024] = "";
+    uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    if (find_line("/proc/meminfo", "MemAvailable:", text, sizeof text))
+        bytes = strtoull(text, NULL, 10) * KIBIBYTE;
+    (void)find_line("/proc/self/cgroup", "0::", group, sizeof group);
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        char path[sizeof group + 32];
+        *end = '\0';
+        (void)snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", group);
+        if (find_line(path, "", text, sizeof text) && strtoull(text, NULL, 10))
+            bytes = least(bytes, strtoull(text, NULL, 10));
+    }
+    return bytes;
+}

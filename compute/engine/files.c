@@ -1,0 +1,281 @@
+#include "files.h"
+
+#include "numbers.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define OUTPUTS 3
+#define FLUSH_BYTES (256 * MEBIBYTE)
+
+static void list_outputs(const struct request *request, const char *paths[OUTPUTS]) {
+    paths[FILE_SCORES] = request->job.scores_path;
+    paths[FILE_SELF] = request->job.self_influence_path;
+    paths[FILE_IFVP] = request->job.ifvp_path;
+}
+
+static struct path with_suffix(const char *path, const char *suffix) {
+    struct path longer;
+    (void)snprintf(longer.text, sizeof longer.text, "%s%s", path, suffix);
+    return longer;
+}
+
+static struct path folder_of(const char *path) {
+    struct path copy = with_suffix(path, "");
+    return with_suffix(dirname(copy.text), "");
+}
+
+static uint64_t header_bytes(const struct file *file) {
+    return file->final_path ? NPY_HEADER_BYTES : 0;
+}
+
+struct path files_own_path(const struct files *files, const kintsu_team *team, const char *name) {
+    char own[64];
+    (void)snprintf(own, sizeof own, "%" PRIu32 ".%s", team->rank, name);
+    return path_in(files->folder.text, own);
+}
+
+/* ---- Before the run ---- */
+
+static bool is_file_of(const struct store *store, const struct stat *output) {
+    struct stat input;
+    for (size_t i = 0; i < store->file_count; i++)
+        if (stat(store->files[i], &input) == 0 && input.st_ino == output->st_ino &&
+            input.st_dev == output->st_dev)
+            return true;
+    return false;
+}
+
+kintsu_status files_check(const struct request *request) {
+    const char *paths[OUTPUTS];
+    struct path whole[OUTPUTS] = {0};
+    list_outputs(request, paths);
+    for (int i = 0; i < OUTPUTS; i++) {
+        char folder[PATH_MAX];
+        struct stat status;
+        if (!paths[i]) continue;
+        if (!*paths[i] || strlen(paths[i]) >= PATH_MAX - 64)
+            return FAIL(KINTSU_ERR_ARGUMENT, "an output's name is empty or too long");
+        if (!realpath(folder_of(paths[i]).text, folder) || access(folder, W_OK | X_OK) != 0)
+            return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", paths[i]);
+        whole[i] = path_in(folder, strrchr(paths[i], '/') ? strrchr(paths[i], '/') + 1 : paths[i]);
+        for (int other = 0; other < i; other++)
+            if (strcmp(whole[i].text, whole[other].text) == 0)
+                return FAIL(KINTSU_ERR_ARGUMENT, "two outputs are both %s", paths[i]);
+        if (stat(paths[i], &status) != 0) continue;
+        if (!S_ISREG(status.st_mode))
+            return FAIL(KINTSU_ERR_FILE, "cannot write %s: it is there, and is no ordinary file",
+                        paths[i]);
+        if (is_file_of(&request->train, &status) || is_file_of(&request->queries, &status))
+            return FAIL(KINTSU_ERR_ARGUMENT, "the output %s is one of the inputs", paths[i]);
+    }
+    return KINTSU_OK;
+}
+
+/* A file system that has no locks does without. */
+kintsu_status files_claim(struct files *files, const struct request *request) {
+    const char *paths[OUTPUTS];
+    list_outputs(request, paths);
+    const char *first = paths[0] ? paths[0] : paths[1] ? paths[1] : paths[2];
+    files->folder = with_suffix(first, ".work");
+    if (mkdir(files->folder.text, 0777) != 0 && errno != EEXIST)
+        return FAIL(KINTSU_ERR_FILE, "cannot make %s: %m", files->folder.text);
+    struct path path = files_own_path(files, &request->team, "lock");
+    files->lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (files->lock < 0) return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", path.text);
+    files->has_lock = flock(files->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+    if (files->has_lock) return KINTSU_OK;
+    (void)close(files->lock);
+    return FAIL(KINTSU_ERR_BUSY, "another run is writing %s", first);
+}
+
+/* One damping has no axis. */
+static void describe_output(struct file *file, const char *path, const char *type,
+                            uint64_t element_bytes, const uint64_t *shape, int axes) {
+    file->final_path = path;
+    file->path = with_suffix(path, ".partial");
+    file->header = npy_header(type, shape + (shape[0] == 1), axes - (shape[0] == 1));
+    file->bytes = element_bytes;
+    for (int i = 0; i < axes; i++)
+        file->bytes *= shape[i];
+}
+
+void files_describe(struct files *files, const struct request *request, const struct plan *plan) {
+    const kintsu_attribution *job = &request->job;
+    struct file *all = files->all;
+    uint64_t dampings = job->damping_count;
+    uint64_t rows = request->train.rows;
+    uint64_t width = request->train.width;
+    all[FILE_SELF].path = files_own_path(files, &request->team, "self");
+    all[FILE_PROBES].path = files_own_path(files, &request->team, "queries");
+    all[FILE_SELF_PARTS].path = files_own_path(files, &request->team, "parts");
+    if (request->preconditions) all[FILE_PROBES].bytes = request->probes * width * sizeof(float);
+    if (request->needs_self) {
+        all[FILE_SELF].bytes = dampings * rows * sizeof(float);
+        all[FILE_SELF_PARTS].bytes =
+            plan->group_count * request->most_own_rows * dampings * sizeof(float);
+    }
+    if (request->top)
+        describe_output(&all[FILE_SCORES], job->scores_path, "[('row', '<i8'), ('score', '<f4')]",
+                        TOP_RECORD_BYTES,
+                        (uint64_t[]){dampings, request->queries.rows, request->top}, 3);
+    else if (job->scores_path)
+        describe_output(&all[FILE_SCORES], job->scores_path, "'<f4'", sizeof(float),
+                        (uint64_t[]){dampings, rows, request->queries.rows}, 3);
+    if (job->self_influence_path)
+        describe_output(&all[FILE_SELF], job->self_influence_path, "'<f4'", sizeof(float),
+                        (uint64_t[]){dampings, rows}, 2);
+    if (job->ifvp_path)
+        describe_output(&all[FILE_IFVP], job->ifvp_path, "'<f4'", sizeof(float),
+                        (uint64_t[]){1, rows, width}, 3);
+    for (int i = 0; i < FILE_KINDS; i++)
+        all[i].bypasses_cache = request_bypasses_cache(request, all[i].bytes);
+}
+
+bool files_exist(const struct files *files) {
+    for (const struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
+        struct stat status;
+        if (file->bytes && (stat(file->path.text, &status) != 0 ||
+                            (uint64_t)status.st_size != header_bytes(file) + file->bytes))
+            return false;
+    }
+    return true;
+}
+
+/* The header stays zeros until the end, so that nothing can load a part by mistake. */
+static kintsu_status open_file(struct file *file, bool creates) {
+    off_t size = (off_t)(header_bytes(file) + file->bytes);
+    if (creates) (void)unlink(file->path.text);
+    file->descriptor =
+        open(file->path.text, O_RDWR | O_CLOEXEC | (creates ? O_CREAT | O_EXCL : 0), 0666);
+    file->is_open = file->descriptor >= 0;
+    if (!file->is_open) return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
+    if (!creates || fallocate(file->descriptor, 0, 0, size) == 0 ||
+        (errno != ENOSPC && errno != EDQUOT && ftruncate(file->descriptor, size) == 0))
+        return KINTSU_OK;
+    return FAIL(KINTSU_ERR_FILE, "cannot write the %" PRIu64 " bytes of %s: %m", (uint64_t)size,
+                file->path.text);
+}
+
+kintsu_status files_open(struct files *files, const kintsu_team *team, bool fresh) {
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
+        if (file->bytes && (!file->final_path || !team->rank)) CHECK(open_file(file, fresh));
+    CHECK(team_meet(team));
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
+        if (file->bytes && !file->is_open) CHECK(open_file(file, false));
+    return KINTSU_OK;
+}
+
+/* ---- During it ---- */
+
+static kintsu_status write_at(struct file *file, uint64_t offset, const void *bytes,
+                              uint64_t size) {
+    file->unflushed_bytes += size;
+    for (uint64_t done = 0; done < size;) {
+        ssize_t wrote = pwrite(file->descriptor, (const char *)bytes + done, size - done,
+                               (off_t)(offset + done));
+        if (wrote < 0 && errno != EINTR)
+            return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
+        if (wrote > 0) done += (uint64_t)wrote;
+    }
+    return KINTSU_OK;
+}
+
+kintsu_status file_write(struct file *file, uint64_t offset, const void *bytes, uint64_t size) {
+    return write_at(file, header_bytes(file) + offset, bytes, size);
+}
+
+kintsu_status file_read(const struct file *file, uint64_t offset, void *bytes, uint64_t size) {
+    for (uint64_t done = 0; done < size;) {
+        ssize_t got = pread(file->descriptor, (char *)bytes + done, size - done,
+                            (off_t)(header_bytes(file) + offset + done));
+        if (got == 0) return FAIL(KINTSU_ERR_FILE, "%s has been cut short", file->path.text);
+        if (got < 0 && errno != EINTR)
+            return FAIL(KINTSU_ERR_FILE, "cannot read %s: %m", file->path.text);
+        if (got > 0) done += (uint64_t)got;
+    }
+    return KINTSU_OK;
+}
+
+static kintsu_status flush(struct file *file) {
+    if (!file->is_open) return KINTSU_OK;
+    file->unflushed_bytes = 0;
+    if (fdatasync(file->descriptor) != 0)
+        return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
+    if (file->bypasses_cache) (void)posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    return KINTSU_OK;
+}
+
+kintsu_status files_sync(struct files *files) {
+    for (int i = 0; i < FILE_KINDS; i++)
+        CHECK(flush(&files->all[i]));
+    return KINTSU_OK;
+}
+
+kintsu_status files_relieve_cache(struct files *files) {
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
+        if (file->bypasses_cache && file->unflushed_bytes >= FLUSH_BYTES) CHECK(flush(file));
+    return KINTSU_OK;
+}
+
+/* ---- After it ---- */
+
+void sync_folder_of(const char *path) {
+    int descriptor = open(folder_of(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) return;
+    (void)fsync(descriptor);
+    (void)close(descriptor);
+}
+
+kintsu_status files_publish(struct files *files, const kintsu_team *team) {
+    for (struct file *file = files->all; team->rank && file < files->all + OUTPUTS; file++)
+        if (file->final_path) CHECK(flush(file));
+    CHECK(team_meet(team));
+    for (struct file *file = files->all; !team->rank && file < files->all + OUTPUTS; file++) {
+        if (!file->final_path) continue;
+        CHECK(write_at(file, 0, file->header.bytes, NPY_HEADER_BYTES));
+        CHECK(flush(file));
+    }
+    for (struct file *file = files->all; !team->rank && file < files->all + OUTPUTS; file++) {
+        if (!file->final_path) continue;
+        if (rename(file->path.text, file->final_path) != 0)
+            return FAIL(KINTSU_ERR_FILE, "cannot rename %s to %s: %m", file->path.text,
+                        file->final_path);
+        sync_folder_of(file->final_path);
+    }
+    return team_meet(team);
+}
+
+/* The first rank also removes what an earlier, larger team left. The last to go takes the folder.
+ */
+static void remove_own_files(const struct files *files, const kintsu_team *team) {
+    DIR *folder = opendir(files->folder.text);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        char *end;
+        unsigned long rank = strtoul(entry->d_name, &end, 10);
+        if (end > entry->d_name && *end == '.' &&
+            (rank == team->rank || (!team->rank && rank >= team->size)))
+            (void)unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+    if (folder) (void)closedir(folder);
+}
+
+void files_close(struct files *files, const kintsu_team *team, bool removes) {
+    if (!files->has_lock) return;
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
+        if (file->is_open) (void)close(file->descriptor);
+        if (removes && file->final_path && !team->rank) (void)unlink(file->path.text);
+    }
+    (void)close(files->lock);
+    if (!removes) return;
+    remove_own_files(files, team);
+    (void)rmdir(files->folder.text);
+}

@@ -1,0 +1,83 @@
+/* Sums G'G for each layer of a group.
+ *
+ * Damping leaves a condition number of up to the width over the damping, which magnifies any error
+ * in these sums. So products go to a recent sum, which is often folded into the total without loss.
+ */
+#include "numbers.h"
+#include "pass.h"
+
+/* Rows between folds. The faster products are less exact anyway. */
+#define EXACT_FOLD_ROWS 512
+#define FAST_FOLD_ROWS 4096
+
+struct grams {
+    const struct group *group;
+    float *totals, *recent;
+};
+
+static kintsu_status add_rows(const struct chunk *chunk, uint64_t first_row, uint64_t rows) {
+    const struct run *run = chunk->pass->run;
+    const struct grams *grams = chunk->pass->user;
+    const struct group *group = grams->group;
+    float *panel = grams->recent;
+    for (size_t i = group->first_layer, count; i < group->first_layer + group->layer_count;
+         i += count) {
+        const struct layer *layer = &run->request.train.layers[i];
+        uint64_t elements = gram_elements(layer->width);
+        count = equal_layers(run, group, i);
+        for (uint64_t first = 0; first < layer->width; first += PANEL_ROWS) {
+            struct matrix columns =
+                matrix_at(chunk->values,
+                          first_row * group->width + layer->start - group->first_column + first);
+            uint64_t height = least(PANEL_ROWS, layer->width - first);
+            uint64_t length = layer->width - first;
+            struct product product = {PRODUCT_OF_COLUMNS,
+                                      columns,
+                                      columns,
+                                      {panel, KINTSU_FLOAT32, length},
+                                      .rows = height,
+                                      .width = length,
+                                      .depth = rows,
+                                      .count = count,
+                                      .a_stride = layer->width,
+                                      .b_stride = layer->width,
+                                      .c_stride = elements};
+            CHECK(ON(&run->device, multiply, &product));
+            panel += height * length;
+        }
+        panel += (count - 1) * elements;
+    }
+    return KINTSU_OK;
+}
+
+static kintsu_status add_chunk(const struct chunk *chunk) {
+    const struct run *run = chunk->pass->run;
+    const struct grams *grams = chunk->pass->user;
+    uint64_t between =
+        run->request.job.precision == KINTSU_PRECISION_FP32 ? EXACT_FOLD_ROWS : FAST_FOLD_ROWS;
+    uint64_t before = chunk->first_row - run->request.first_row;
+    for (uint64_t done = 0; done < chunk->rows;) {
+        uint64_t rows = least(chunk->rows - done, between - (before + done) % between);
+        CHECK(add_rows(chunk, done, rows));
+        done += rows;
+        if ((before + done) % between == 0)
+            CHECK(
+                ON(&run->device, fold, grams->totals, grams->recent, grams->group->gram_elements));
+    }
+    return KINTSU_OK;
+}
+
+kintsu_status gather_grams(struct run *run, size_t index, const struct preconditioners *matrices) {
+    const struct group *group = &run->plan.groups[index];
+    float *totals = matrices->grams.blocks[0];
+    struct grams grams = {group, totals, totals + group->gram_elements};
+    struct pass pass = training_pass(run, group, group->gram_rows);
+    pass.work = add_chunk;
+    pass.user = &grams;
+    pass.progress = (kintsu_progress){
+        .stage = KINTSU_STAGE_GRAM, .pass = index + 1, .passes = run->plan.group_count};
+    pass.phase = gram_phase(index);
+    pass.held = (struct held){totals, 2 * group->gram_elements * sizeof(float), true};
+    CHECK(ON(&run->device, fill, totals, 0, pass.held.size));
+    return pass_run(&pass);
+}

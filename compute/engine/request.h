@@ -1,0 +1,46 @@
+/* A caller's job, checked, with its inputs open. */
+#ifndef KINTSU_COMPUTE_REQUEST_H
+#define KINTSU_COMPUTE_REQUEST_H
+
+#include "store/store.h"
+
+struct request {
+    kintsu_attribution job; /* With its defaults. */
+    kintsu_team team;       /* Of one, if none was given. */
+    struct store train;     /* It has layers. */
+    struct store queries;   /* Empty if no scores are wanted. */
+
+    bool preconditions, needs_self, has_ifvp_pass;
+    bool has_usual_checkpoints; /* The caller set no time between them. */
+    kintsu_dtype work_dtype;
+    uint64_t probes;             /* Queries times dampings. */
+    uint64_t top;                /* At most the rows. */
+    uint64_t largest_chunk;      /* That the caller asked for, or zero. */
+    uint64_t first_row, end_row; /* This rank's. */
+    uint64_t most_own_rows;      /* Of any rank. */
+    uint64_t fingerprint;        /* Of the inputs and the options that bear on the results. */
+};
+
+/* Takes a zeroed one. Close it even after a failure. */
+kintsu_status request_open(struct request *request, const kintsu_attribution *job);
+void request_close(struct request *request);
+
+/* Whether a file of that size is to be kept out of the file cache. */
+bool request_bypasses_cache(const struct request *request, uint64_t bytes);
+
+/* "layer 3 (name)". */
+struct layer_text {
+    char text[320];
+};
+struct layer_text layer_text(const struct store *store, size_t index);
+
+/* Does nothing in a team of one. */
+kintsu_status team_sum(const kintsu_team *team, double *values, size_t count);
+
+/* Returns once every rank has called it. */
+kintsu_status team_meet(const kintsu_team *team);
+
+/* Each rank's value is under 2^53. */
+kintsu_status team_least(const kintsu_team *team, uint64_t *value);
+
+#endif

@@ -1,0 +1,175 @@
+/* The public calls, and the order of the stages. */
+#include "run.h"
+
+#include "numbers.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+double clock_seconds(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+void report_progress(struct run *run, kintsu_progress progress) {
+    const kintsu_attribution *job = &run->request.job;
+    progress.struct_size = sizeof progress;
+    progress.device = run->device.facts.device;
+    if (job->on_progress && !job->on_progress(&progress, job->user)) run->is_cancelled = true;
+}
+
+void report_note(struct run *run, const char *format, ...) {
+    char text[FAILURE_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    report_progress(run, (kintsu_progress){.note = text});
+}
+
+size_t equal_layers(const struct run *run, const struct group *group, size_t layer) {
+    const struct layer *layers = run->request.train.layers;
+    size_t end = layer + 1;
+    while (end < group->first_layer + group->layer_count &&
+           layers[end].width == layers[layer].width)
+        end++;
+    return end - layer;
+}
+
+/* ---- Setting up ---- */
+
+static kintsu_status open_device(struct run *run) {
+    const kintsu_attribution *job = &run->request.job;
+    bool by_rank = job->team && job->device == KINTSU_CURRENT_DEVICE;
+    struct backend_setup setup = {by_rank ? (int)run->request.team.local_rank : job->device,
+                                  by_rank, job->threads + 1, job->precision};
+    return device_open(&run->device, &setup);
+}
+
+/* What is free varies, and a plan that does not fit at once follows its budget. So this keeps only
+ * the three highest bits. */
+static uint64_t usual_budget(const struct run *run) {
+    const struct request *request = &run->request;
+    uint64_t bytes = host_available_bytes() / 2 / request->team.size;
+    kintsu_stats stats = {.struct_size = sizeof stats};
+    if (request->job.device != KINTSU_DEVICE_CPU) {
+        bytes = run->device.facts.free_bytes;
+        if (kintsu_get_stats(run->device.facts.device, &stats) == KINTSU_OK) {
+            bytes += stats.now.idle;
+            if (stats.limit)
+                bytes = least(bytes, stats.limit -
+                                         least(stats.limit, stats.now.reserved - stats.now.idle));
+        }
+        bytes -= bytes / 10;
+    }
+    uint64_t unit = 1;
+    while (bytes / unit >= 8)
+        unit *= 2;
+    return bytes / unit * unit;
+}
+
+static kintsu_status open_request(struct run *run, const kintsu_attribution *job) {
+    CHECK(request_open(&run->request, job));
+    const struct store *stores[] = {&run->request.train, &run->request.queries};
+    for (int i = 0; i < 2; i++)
+        if (stores[i]->has_holes)
+            report_note(
+                run,
+                "%s has rows that were never written, and read as zeros: was its writer cut off?",
+                stores[i]->name);
+    return KINTSU_OK;
+}
+
+static kintsu_status set_up(struct run *run) {
+    struct request *request = &run->request;
+    CHECK(files_check(request));
+    CHECK(files_claim(&run->files, request));
+    CHECK(open_device(run));
+    uint64_t budget = request->job.memory ? request->job.memory : checkpoint_budget(run);
+    budget = least(budget ? budget : usual_budget(run), STORE_MAX_ELEMENTS);
+    CHECK(team_least(&request->team, &budget));
+    CHECK(plan_make(&run->plan, request, budget));
+    CHECK(crew_start(&run->crew, &run->device, request->job.threads));
+    files_describe(&run->files, request, &run->plan);
+    CHECK(checkpoint_find(run));
+    return files_open(&run->files, &request->team, !run->checkpoints.serial);
+}
+
+/* ---- The stages ---- */
+
+static kintsu_status work_on_group(struct run *run, size_t index,
+                                   struct preconditioners *matrices) {
+    const struct request *request = &run->request;
+    const struct group *group = &run->plan.groups[index];
+    bool solves = request->preconditions && gram_phase(index) >= run->checkpoints.resumed.phase;
+    CHECK(device_trim(&run->device));
+    if (solves) {
+        CHECK(scope_open(&run->device, &matrices->grams,
+                         (uint64_t[SCOPE_MAX_BLOCKS]){2 * group->gram_elements * sizeof(float)}));
+        CHECK(gather_grams(run, index, matrices));
+        CHECK(device_trim(&run->device));
+    }
+    CHECK(scope_open(&run->device, &matrices->inverses,
+                     (uint64_t[SCOPE_MAX_BLOCKS]){inverse_bytes(request, group)}));
+    if (solves) CHECK(solve_group(run, index, matrices));
+    scope_close(&run->device, &matrices->grams);
+    return request->has_ifvp_pass ? apply_inverses(run, index, matrices) : KINTSU_OK;
+}
+
+static kintsu_status work(struct run *run) {
+    for (size_t i = 0; i < run->plan.group_count; i++) {
+        if (gram_phase(i) + 1 < run->checkpoints.resumed.phase) continue;
+        struct preconditioners matrices = {0};
+        kintsu_status status = work_on_group(run, i, &matrices);
+        device_settle(&run->device);
+        scope_close(&run->device, &matrices.grams);
+        scope_close(&run->device, &matrices.inverses);
+        CHECK(status);
+    }
+    if (run->request.needs_self) CHECK(sum_self_influence(run));
+    if (run->request.probes) CHECK(score_all(run));
+    return files_publish(&run->files, &run->request.team);
+}
+
+static void destroy(struct run *run, bool removes_files) {
+    crew_stop(&run->crew);
+    device_close(&run->device);
+    files_close(&run->files, &run->request.team, removes_files);
+    store_close(&run->probes);
+    request_close(&run->request);
+    free(run->plan.groups);
+    free(run);
+}
+
+kintsu_status kintsu_attribute(const kintsu_attribution *job) {
+    struct run *run = calloc(1, sizeof *run);
+    if (!run) return FAIL_NO_HOST_MEMORY();
+    kintsu_status status = open_request(run, job);
+    if (status == KINTSU_OK) status = set_up(run);
+    if (status == KINTSU_OK) status = work(run);
+    destroy(run, status == KINTSU_OK || !checkpoint_exists(run));
+    return status;
+}
+
+kintsu_status kintsu_attribute_plan(const kintsu_attribution *job, kintsu_attribution_plan *plan) {
+    struct run *run = calloc(1, sizeof *run);
+    if (!run) return FAIL_NO_HOST_MEMORY();
+    const kintsu_attribution *own = &run->request.job;
+    kintsu_status status = open_request(run, job);
+    if (status == KINTSU_OK && !own->memory && own->device != KINTSU_DEVICE_CPU)
+        status = open_device(run);
+    if (status == KINTSU_OK)
+        status =
+            plan_make(&run->plan, &run->request,
+                      least(own->memory ? own->memory : usual_budget(run), STORE_MAX_ELEMENTS));
+    if (status == KINTSU_OK) {
+        kintsu_attribution_plan described;
+        plan_describe(&run->plan, &run->request, &described);
+        status = write_sized(plan, &described, sizeof described, "kintsu_attribution_plan");
+    }
+    destroy(run, false);
+    return status;
+}

@@ -1,0 +1,253 @@
+/* Damps and factors each layer's Gram matrix, in float64, and solves for the queries. */
+#include "numbers.h"
+#include "pass.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Below this share of its diagonal entry, a pivot is no more than the rounding of a float32 sum. */
+#define LEAST_PIVOT 0x1p-22
+
+/* Ranks add their matrices in pieces of this many. */
+#define SHARED_ELEMENTS (UINT64_C(1) << 20)
+
+enum block {
+    BLOCK_GRAM,
+    BLOCK_FACTOR,
+    BLOCK_DIAGONAL,
+    BLOCK_WORKSPACE
+};
+
+struct solver {
+    struct run *run;
+    const struct group *group;
+    const struct preconditioners *matrices;
+    struct scope scope;
+    uint64_t workspace_bytes;
+    double *diagonal, *pivots; /* On the host. */
+
+    /* Of the layer in hand. */
+    size_t layer, damping;
+    uint64_t width, gram_offset, inverse_offset;
+};
+
+static struct matrix doubles(void *data, uint64_t pitch) {
+    return (struct matrix){data, KINTSU_FLOAT64, pitch};
+}
+
+static kintsu_status share(struct solver *solver) {
+    struct run *run = solver->run;
+    double *gram = solver->scope.blocks[BLOCK_GRAM];
+    double *piece = malloc(SHARED_ELEMENTS * sizeof *piece);
+    uint64_t elements = solver->width * solver->width;
+    kintsu_status status = piece ? device_finish(&run->device) : FAIL_NO_HOST_MEMORY();
+    for (uint64_t done = 0; status == KINTSU_OK && done < elements; done += SHARED_ELEMENTS) {
+        size_t count = least(SHARED_ELEMENTS, elements - done);
+        status = crew_copy(&run->crew, piece, gram + done, count * sizeof *piece, false);
+        if (status == KINTSU_OK) status = team_sum(&run->request.team, piece, count);
+        if (status == KINTSU_OK)
+            status = crew_copy(&run->crew, gram + done, piece, count * sizeof *piece, true);
+    }
+    free(piece);
+    return status;
+}
+
+/* H, from the panels of both sums. */
+static kintsu_status assemble(struct solver *solver) {
+    const struct run *run = solver->run;
+    double *gram = solver->scope.blocks[BLOCK_GRAM];
+    float *panel = (float *)solver->matrices->grams.blocks[0] + solver->gram_offset;
+    uint64_t width = solver->width;
+    CHECK(ON(&run->device, fill, gram, 0, width * width * sizeof *gram));
+    for (uint64_t first = 0; first < width; first += PANEL_ROWS) {
+        struct conversion conversion = {.from = {panel, KINTSU_FLOAT32, width - first},
+                                        .to = doubles(gram + first * (width + 1), width),
+                                        .rows = least(PANEL_ROWS, width - first),
+                                        .width = width - first,
+                                        .scale = 1 / (double)run->request.train.rows,
+                                        .adds = true};
+        CHECK(ON(&run->device, convert, &conversion));
+        conversion.from.data = panel + solver->group->gram_elements;
+        CHECK(ON(&run->device, convert, &conversion));
+        panel += conversion.rows * conversion.width;
+    }
+    return run->request.team.size > 1 ? share(solver) : KINTSU_OK;
+}
+
+static kintsu_status read_diagonal(struct solver *solver, enum block square, double *to) {
+    struct run *run = solver->run;
+    void *gathered = solver->scope.blocks[BLOCK_DIAGONAL];
+    struct conversion conversion = {doubles(solver->scope.blocks[square], solver->width + 1),
+                                    doubles(gathered, 1), solver->width, 1, .scale = 1};
+    CHECK(ON(&run->device, convert, &conversion));
+    CHECK(device_finish(&run->device));
+    return crew_copy(&run->crew, to, gathered, solver->width * sizeof *to, false);
+}
+
+static kintsu_status factor(struct solver *solver, double mean) {
+    const struct run *run = solver->run;
+    const kintsu_attribution *job = &run->request.job;
+    void **blocks = solver->scope.blocks;
+    uint64_t width = solver->width;
+    double damping = job->dampings[solver->damping];
+    double lambda = job->flags & KINTSU_ATTRIBUTE_ABSOLUTE_DAMPING ? damping : damping * mean;
+    struct conversion copy = {doubles(blocks[BLOCK_GRAM], width),
+                              doubles(blocks[BLOCK_FACTOR], width), width, width, .scale = 1};
+    struct conversion shift = {.to = doubles(blocks[BLOCK_FACTOR], width + 1),
+                               .rows = width,
+                               .width = 1,
+                               .scale = lambda,
+                               .adds = true};
+    int bad_row;
+    CHECK(ON(&run->device, convert, &copy));
+    CHECK(ON(&run->device, convert, &shift));
+    CHECK(ON(&run->device, factor, blocks[BLOCK_FACTOR], width, blocks[BLOCK_WORKSPACE],
+             solver->workspace_bytes, &bad_row));
+    CHECK(read_diagonal(solver, BLOCK_FACTOR, solver->pivots));
+    for (uint64_t i = 0; !bad_row && i < width; i++)
+        if (!(solver->pivots[i] * solver->pivots[i] > LEAST_PIVOT * solver->diagonal[i]))
+            bad_row = (int)i + 1;
+    if (!bad_row) return KINTSU_OK;
+    return FAIL(KINTSU_ERR_DATA, "%s is singular at row %d of its matrix, with a damping of %g: %s",
+                layer_text(&run->request.train, solver->layer).text, bad_row - 1, damping,
+                mean > 0 ? "raise the damping"
+                         : "its gradients are all zero, so it takes an absolute damping");
+}
+
+static kintsu_status solve_rows(const struct solver *solver, void *rows, uint64_t count,
+                                struct matrix to) {
+    const struct device *device = &solver->run->device;
+    void *const *blocks = solver->scope.blocks;
+    struct conversion narrow = {doubles(rows, solver->width), to, count, solver->width, .scale = 1};
+    CHECK(ON(device, solve, blocks[BLOCK_FACTOR], solver->width, rows, count,
+             blocks[BLOCK_WORKSPACE]));
+    return ON(device, convert, &narrow);
+}
+
+/* ---- The queries ---- */
+
+static kintsu_status solve_chunk(const struct chunk *chunk) {
+    const struct solver *solver = chunk->pass->user;
+    return solve_rows(solver, chunk->values.data, chunk->rows,
+                      (struct matrix){chunk->results[0], KINTSU_FLOAT32, solver->width});
+}
+
+static kintsu_status write_probes(const struct chunk *chunk, const struct piece *piece) {
+    const struct solver *solver = chunk->pass->user;
+    struct run *run = solver->run;
+    uint64_t pitch = run->request.train.width;
+    uint64_t probe = solver->damping * run->request.queries.rows + chunk->first_row;
+    return write_rows(&run->files.all[FILE_PROBES],
+                      probe * pitch + chunk->pass->window.first_column, pitch, solver->width,
+                      piece);
+}
+
+static kintsu_status solve_queries(struct solver *solver) {
+    const struct request *request = &solver->run->request;
+    struct pass pass = {.run = solver->run,
+                        .store = &request->queries,
+                        .window = {0, request->train.layers[solver->layer].start, solver->width},
+                        .rows = request->queries.rows,
+                        .chunk_rows = solver->group->solve_rows,
+                        .dtype = KINTSU_FLOAT64,
+                        .work = solve_chunk,
+                        .outlets = {{solver->width, write_probes}},
+                        .user = solver};
+    return pass_run(&pass);
+}
+
+/* ---- The inverse ---- */
+
+static kintsu_status invert_with(const struct solver *solver, double *rows) {
+    const struct device *device = &solver->run->device;
+    uint64_t width = solver->width;
+    struct matrix inverse = {solver->matrices->inverses.blocks[0], solver->run->request.work_dtype,
+                             width};
+    inverse = matrix_at(inverse,
+                        solver->damping * solver->group->inverse_elements + solver->inverse_offset);
+    for (uint64_t first = 0; first < width; first += solver->group->solve_rows) {
+        uint64_t count = least(solver->group->solve_rows, width - first);
+        struct conversion ones = {
+            .to = doubles(rows + first, width + 1), .rows = count, .width = 1, .scale = 1};
+        CHECK(ON(device, fill, rows, 0, count * width * sizeof *rows));
+        CHECK(ON(device, convert, &ones));
+        CHECK(solve_rows(solver, rows, count, matrix_at(inverse, first * width)));
+    }
+    return device_finish(device);
+}
+
+static kintsu_status invert(const struct solver *solver) {
+    const struct device *device = &solver->run->device;
+    struct scope scope;
+    CHECK(scope_open(
+        device, &scope,
+        (uint64_t[SCOPE_MAX_BLOCKS]){solver->group->solve_rows * solver->width * sizeof(double)}));
+    kintsu_status status = invert_with(solver, scope.blocks[0]);
+    device_settle(device);
+    scope_close(device, &scope);
+    return status;
+}
+
+/* ---- The group ---- */
+
+static kintsu_status solve_layer(struct solver *solver) {
+    const struct request *request = &solver->run->request;
+    CHECK(assemble(solver));
+    CHECK(read_diagonal(solver, BLOCK_GRAM, solver->diagonal));
+    double trace = 0;
+    for (uint64_t i = 0; i < solver->width; i++)
+        trace += solver->diagonal[i];
+    if (!isfinite(trace))
+        return FAIL(KINTSU_ERR_DATA,
+                    "the gradients of %s are so large that their squares overflow float32",
+                    layer_text(&request->train, solver->layer).text);
+    for (solver->damping = 0; solver->damping < request->job.damping_count; solver->damping++) {
+        CHECK(factor(solver, trace / (double)solver->width));
+        if (request->probes) CHECK(solve_queries(solver));
+        if (request->has_ifvp_pass) CHECK(invert(solver));
+    }
+    return KINTSU_OK;
+}
+
+static kintsu_status solve_layers(struct solver *solver, size_t index) {
+    struct run *run = solver->run;
+    const struct group *group = solver->group;
+    uint64_t square = group->widest * group->widest * sizeof(double);
+    double began = clock_seconds();
+    for (size_t i = 0; i < group->layer_count; i++) {
+        uint64_t width = run->request.train.layers[group->first_layer + i].width;
+        uint64_t bytes = 0;
+        if (width) CHECK(ON(&run->device, factor_bytes, width, &bytes));
+        solver->workspace_bytes = most(solver->workspace_bytes, bytes);
+    }
+    CHECK(scope_open(&run->device, &solver->scope,
+                     (uint64_t[SCOPE_MAX_BLOCKS]){square, square, group->widest * sizeof(double),
+                                                  solver->workspace_bytes}));
+    for (size_t i = 0; i < group->layer_count; i++) {
+        solver->layer = group->first_layer + i;
+        solver->width = run->request.train.layers[solver->layer].width;
+        if (solver->width) CHECK(solve_layer(solver));
+        solver->gram_offset += gram_elements(solver->width);
+        solver->inverse_offset += solver->width * solver->width;
+        report_progress(run, (kintsu_progress){.stage = KINTSU_STAGE_SOLVE,
+                                               .pass = index + 1,
+                                               .passes = run->plan.group_count,
+                                               .done = i + 1,
+                                               .total = group->layer_count,
+                                               .seconds = clock_seconds() - began});
+    }
+    return KINTSU_OK;
+}
+
+kintsu_status solve_group(struct run *run, size_t index, const struct preconditioners *matrices) {
+    struct solver solver = {.run = run, .group = &run->plan.groups[index], .matrices = matrices};
+    solver.diagonal = calloc(2 * solver.group->widest, sizeof *solver.diagonal);
+    if (!solver.diagonal) return FAIL_NO_HOST_MEMORY();
+    solver.pivots = solver.diagonal + solver.group->widest;
+    kintsu_status status = solve_layers(&solver, index);
+    device_settle(&run->device);
+    scope_close(&run->device, &solver.scope);
+    free(solver.diagonal);
+    return status;
+}

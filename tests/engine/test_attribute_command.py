@@ -1,0 +1,237 @@
+"""`kintsu attribute`: its flags, going on after a kill or a full disk, and ranks."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import engine_kit as kit
+import numpy as np
+import pytest
+from engine_kit import MIB, OVERHEAD, error, run
+
+LAYERS = [64, 64, 64, 100]
+TRAIN, QUERIES = kit.gradients(3001, LAYERS), kit.gradients(9, LAYERS, seed=2)
+INPUTS = ["--train", "train.npy", "--queries", "q.npy", "--layers", "3x64,100"]
+ALL_OUTPUTS = ["--out", "out/s.npy", "--self-influence", "out/self.npy", "--ifvp", "out/v.npy"]
+SLOWLY = ["--checkpoint", 0, "--chunk-rows", 4, "--memory", OVERHEAD + MIB // 3]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]
+
+needs_mpi = pytest.mark.skipif(
+    not (shutil.which("mpirun") and (Path(kit.COMMAND).parents[1] / "lib/kintsu_mpi.so").exists()),
+    reason="needs Open MPI",
+)
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    monkeypatch.setenv("OMPI_MCA_btl", "self,vader")
+    np.save("train.npy", TRAIN)
+    np.save("q.npy", QUERIES)
+    Path("out").mkdir()
+
+
+def outputs():
+    """Takes them away."""
+    found = {path.name: np.load(path) for path in Path("out").iterdir()}
+    for name in found:
+        Path("out", name).unlink()
+    return found
+
+
+def succeed(*flags, **more):
+    ended = run(*flags, **more)
+    assert (ended.returncode, ended.stdout) == (0, ""), ended.stderr
+    return outputs(), ended.stderr
+
+
+def are_equal(found, wanted):
+    return found.keys() == wanted.keys() and all(
+        np.array_equal(found[k], wanted[k]) for k in wanted
+    )
+
+
+def interrupt(words, number=signal.SIGKILL, delay=0.0):
+    """Waits for a new checkpoint first. False if the run ended by itself."""
+
+    def latest():
+        with os.scandir("out/s.npy.work") as entries:
+            return {entry.inode() for entry in entries if entry.name[-1] in "01"}
+
+    before = latest() if Path("out/s.npy.work").exists() else set()
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        while process.poll() is None:
+            time.sleep(0.002)
+            if (
+                Path("out/s.npy.work").exists()
+                and not Path("out/s.npy").exists()
+                and latest() - before
+            ):
+                time.sleep(delay)
+                process.send_signal(number)
+                break
+    return process.returncode
+
+
+def test_all_outputs_in_one_run_with_progress():
+    found, said = succeed(*INPUTS, "--damping", "0.1", *ALL_OUTPUTS)
+    assert error(found["s.npy"], kit.scores(TRAIN, QUERIES, LAYERS)) < 2e-5
+    assert error(found["self.npy"], kit.own_scores(TRAIN, TRAIN, LAYERS)) < 2e-5
+    assert error(found["v.npy"], kit.preconditioned(TRAIN, TRAIN, LAYERS)) < 2e-5
+    assert "scores: 3001 of 3001 rows" in said
+    assert succeed(*INPUTS, *ALL_OUTPUTS, "-q")[1] == ""
+
+
+def test_a_dry_run_writes_nothing_and_with_a_budget_needs_no_gpu():
+    flags = [*INPUTS, "--dry-run", "--device", "cuda", "--memory", "40.4MiB"]
+    plan = json.loads(run(*flags, "--json").stdout)
+    assert (plan["rows"], plan["queries"], plan["layers"]) == (3001, 9, 4)
+    assert plan["groups"] > 1
+    assert plan["read_bytes"] == 2 * TRAIN.nbytes
+    assert "3001 rows of 292 float32, in 4 layers" in run(*flags, "--out", "out/s.npy").stdout
+    assert not outputs()
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "cause"),
+    [
+        (["--layers", "64,,x"], 2, "--layers takes"),
+        (["--layers", "2x64"], 2, "add up to a width of 128"),
+        (["--damping", "0,1,"], 0, ""),
+        (["--damping", "much"], 2, "--damping takes"),
+        (["--damping", "1,2", "--ifvp", "out/v.npy"], 2, "one damping at a time"),
+        (["--top", "-1"], 2, "--top takes"),
+        (["--device", "tpu"], 2, "--device takes"),
+        (["--device", "cuda:99"], 3, "cannot use the GPU"),
+        (["--memory", "1KiB"], 1, "takes at least"),
+        (["--out", "q.npy"], 2, "is one of the inputs"),
+        (["--out", "out"], 2, "no ordinary file"),
+        (["--out", "nowhere/s.npy"], 2, "cannot write nowhere/s.npy"),
+        (["--ifvp", "./out/s.npy"], 2, "two outputs"),
+        (["--train", "/dev/stdin"], 2, "must be an ordinary file"),
+        (["--train", "\x1b[2J"], 2, "cannot open \\x1b[2J"),
+        (["--colour"], 2, "unknown flag --colour"),
+        (["extra"], 2, "follows no flag"),
+    ],
+)
+def test_mistakes_leave_nothing_behind(flags, status, cause):
+    ended = run(*INPUTS, "--out", "out/s.npy", *flags, input="")
+    assert (ended.returncode, cause in ended.stderr) == (status, True), ended.stderr
+    assert bool(outputs()) == (status == 0)
+    assert np.array_equal(np.load("q.npy"), QUERIES)
+
+
+def test_a_failure_leaves_the_earlier_output():
+    np.save("out/s.npy", [1])
+    np.save("q.npy", QUERIES * np.nan)
+    assert "q.npy has nan in row 0" in run(*INPUTS, "--out", "out/s.npy").stderr.replace(
+        "-nan", "nan"
+    )
+    assert are_equal(outputs(), {"s.npy": [1]})
+
+
+def test_kills_at_any_moment_change_no_bit():
+    flags = [*INPUTS, *ALL_OUTPUTS, "--cosine", *SLOWLY]
+    wanted, _ = succeed(*flags, "--checkpoint", 1000)
+    dice = random.Random(0)
+    for _ in range(6):
+        assert interrupt(kit.command(*flags), delay=dice.uniform(0, 0.02)) == -signal.SIGKILL
+        assert not Path("out/s.npy").exists()
+        with pytest.raises(ValueError, match="pickled"):
+            np.load("out/s.npy.partial")
+    found, said = succeed(*flags, "--checkpoint", 1000)
+    assert "going on from" in said
+    assert are_equal(found, wanted)
+
+
+def damage_checkpoint():
+    for path in Path("out/s.npy.work").glob("0.checkpoint-[01]"):
+        data = bytearray(path.read_bytes())
+        data[-9] ^= 1
+        path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        damage_checkpoint,
+        lambda: os.truncate("out/s.npy.partial", 300),
+        lambda: np.save("train.npy", TRAIN[::-1]),
+    ],
+)
+def test_what_cannot_be_trusted_is_done_again(change):
+    flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
+    assert interrupt(kit.command(*flags), signal.SIGTERM) == -signal.SIGTERM
+    change()
+    found, said = succeed(*flags, "--checkpoint", 1000)
+    assert "starting afresh" in said
+    assert error(found["s.npy"], kit.scores(np.load("train.npy"), QUERIES, LAYERS)) < 2e-5
+
+
+def test_a_full_disk_is_an_error_and_then_the_run_goes_on():
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
+    wanted, _ = succeed(*flags, "--checkpoint", 1000)
+    ended = run(*flags, preexec_fn=little_room)
+    assert (ended.returncode, "cannot write the 108292 bytes" in ended.stderr) == (2, True)
+    assert not outputs()
+    interrupt(kit.command(*flags))
+    ended = run(*flags, preexec_fn=little_room)
+    assert (ended.returncode, "cannot write out/s.npy.work" in ended.stderr) == (2, True)
+    found, said = succeed(*flags, "--checkpoint", 1000)
+    assert "going on from" in said
+    assert are_equal(found, wanted)
+
+
+def test_a_second_run_on_the_same_output_is_refused():
+    flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
+    with subprocess.Popen(kit.command(*flags, "-q")) as first:
+        while not Path("out/s.npy.partial").exists():
+            time.sleep(0.002)
+        first.send_signal(signal.SIGSTOP)
+        second = run(*flags)
+        first.kill()
+    assert (second.returncode, "another run is writing" in second.stderr) == (2, True)
+    assert Path("out/s.npy.partial").exists()
+
+
+@needs_mpi
+@pytest.mark.parametrize(("ranks", "rows"), [(3, 3001), (4, 2)])
+def test_ranks_give_the_same_scores(ranks, rows):
+    np.save("train.npy", TRAIN[:rows])
+    flags = [*INPUTS, *ALL_OUTPUTS, "--cosine", "--memory", OVERHEAD + MIB // 2]
+    wanted, _ = succeed(*flags)
+    found, said = succeed(*flags, launcher=[*MPIRUN, ranks])
+    assert said.count("scores:") == 1
+    assert max(error(found[name], wanted[name]) for name in wanted) < 1e-4
+    top = succeed(*flags, "--top", 2, launcher=[*MPIRUN, ranks])[0]["s.npy"]
+    assert np.array_equal(top["row"], np.argsort(-found["s.npy"], axis=0)[:2].T)
+
+
+@needs_mpi
+def test_ranks_go_on_together_and_fail_together():
+    flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
+    launcher = [*MPIRUN, 2]
+    wanted, _ = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
+    interrupt(kit.command(*flags, launcher=launcher), signal.SIGTERM, delay=0.05)
+    found, _ = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
+    assert are_equal(found, wanted)
+    np.save("train.npy", np.vstack([TRAIN, TRAIN[:1] * np.inf]))
+    ended = run(*flags, "--checkpoint", 1000, launcher=launcher)
+    assert (ended.returncode, "in row 3001" in ended.stderr) == (2, True)
+
+
+def test_ranks_that_cannot_meet_are_refused(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    ended = run(*INPUTS, "--out", "out/s.npy")
+    assert (ended.returncode, "MPI" in ended.stderr) == (3, True)
+    assert not outputs()
