@@ -33,6 +33,9 @@ if(KINTSU_HAVE_CUDA)
   kintsu_add_module(kintsu_cuda ${kernels})
   target_compile_options(kintsu_cuda PRIVATE -Xcompiler=-Wall,-Wextra -lineinfo)
   target_link_libraries(kintsu_cuda PRIVATE CUDA::cudart_static CUDA::cublas CUDA::cusolver)
+  # The toolkit's libraries, or else those that pip put beside the package for PyTorch.
+  set_target_properties(kintsu_cuda PROPERTIES INSTALL_RPATH
+    "${CUDAToolkit_LIBRARY_DIR};$ORIGIN/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib")
 endif()
 
 if(KINTSU_MPI)

@@ -1,4 +1,4 @@
-"""Follow the engine's memory over 10,000 chunks beside the plain PyTorch loop, and judge the targets.
+"""Follow the engine's memory over 10,000 chunks beside the plain PyTorch loop, and judge it.
 
 Needs a GPU that nothing else is using, and kintsu's Python package. Exits with 1 if a target is
 missed. With --plot it draws the Gram pass from what --save wrote, which takes matplotlib alone.

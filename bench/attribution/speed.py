@@ -1,4 +1,4 @@
-"""Time stages 2 to 4 beside the machine's ceilings and the plain PyTorch way, and judge the targets.
+"""Time stages 2 to 4 beside the machine's ceilings and the plain PyTorch way, and judge them.
 
 Needs a GPU, kintsu's Python package, and room in the temporary folder for twice the store, which is
 read from the file cache. Prints Markdown, and exits with 1 if a target is missed.

@@ -226,10 +226,17 @@ def test_a_store_and_an_output_that_bypass_the_file_cache_stay_out_of_it(tmp_pat
     assert cached_bytes(path) > path.stat().st_size / 2
 
 
-def test_dattris_scores_on_a_store_that_dattri_wrote(tmp_path):
+def test_dattris_scores_on_a_store_that_dattri_wrote(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     torch = pytest.importorskip("torch")
     blocks = pytest.importorskip("dattri.algorithm.block_projected_if")
     from dattri.task import AttributionTask
+
+    # It pins its buffers even for the CPU, which takes a GPU.
+    zeros = torch.zeros
+    monkeypatch.setattr(torch, "zeros", lambda *a, **k: zeros(*a, **(k | {"pin_memory": False})))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
     def loader(rows):
         samples = torch.utils.data.TensorDataset(
