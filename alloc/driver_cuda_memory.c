@@ -1,6 +1,8 @@
 /* The real driver's virtual memory. */
 #include "driver_cuda.h"
 
+#include <glob.h>
+
 /* What a page can do beyond holding bytes. */
 enum {
     FEATURE_FABRIC = 1,
@@ -29,8 +31,18 @@ static bool device_has(int device, unsigned attribute) {
            value;
 }
 
-/* Devices claim fabric handles even where no IMEX channel has been set up, so try one. */
+static bool has_imex_channel(void) {
+    glob_t found = {0};
+    bool any = glob("/dev/nvidia-caps-imex-channels/channel*", GLOB_NOSORT, NULL, &found) == 0;
+    globfree(&found);
+    return any;
+}
+
+/* Devices claim fabric handles even where they do not work, so try one. That is left out where
+ * there is no channel for them, since compute-sanitizer would count the refusal as the program's
+ * error. */
 static bool fabric_works(int device, unsigned features) {
+    if (!has_imex_channel()) return false;
     struct cuda_page_properties properties = properties_of(device, features | FEATURE_FABRIC);
     size_t bytes = 0;
     cuda_u64 handle = 0;

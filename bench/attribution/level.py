@@ -96,11 +96,11 @@ def judge(runs: dict[str, Any]) -> list[str]:
             "reserved is over a page a heap above allocated": fixed["reserved"][0]
             - fixed["allocated"][0]
             <= PAGES_BYTES,
-            "the driver's free bytes vary": not spread(fixed["driver_free"]),
+            "the driver's free bytes vary": not any(
+                spread(run["driver_free"]) for run in (fixed, varying)
+            ),
             "varying chunks reserve more than the largest": max(varying["reserved"])
             <= max(largest["reserved"]),
-            "the driver's free bytes fall by more than is reserved": spread(varying["driver_free"])
-            <= spread(varying["reserved"]),
             "ten times the rows reserve more": max(fixed["reserved"]) <= max(short["reserved"]),
             "resident memory grows": max(spread(run["resident"]) for run in (fixed, varying))
             <= HOST_SLACK_BYTES,
@@ -125,6 +125,8 @@ def measure() -> dict[str, Any]:
             (queries, QUERIES),
         ):
             common.write_gradients(path, rows, LAYERS, WIDTH, seed=rows)
+        # cuBLAS loads a kernel, into host memory too, when it first meets a shape that needs it.
+        follow_kintsu(tenth, queries, varying)
         runs = {
             "a tenth": follow_kintsu(tenth, queries, [CHUNK_ROWS]),
             "fixed": follow_kintsu(train, queries, [CHUNK_ROWS]),

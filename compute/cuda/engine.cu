@@ -13,7 +13,6 @@
 
 namespace {
 
-constexpr uint32_t MAX_LANES = 257;
 constexpr uint64_t MAX_BLOCKS = 1 << 16;
 constexpr uint64_t MAX_BATCH = 65535;
 
@@ -25,8 +24,8 @@ struct Gpu {
     kintsu_precision precision{};
     CUcontext callers_context{};
     decltype(&cuCtxSetCurrent) set_context{};
-    cudaStream_t work{}, memory{}, lanes[MAX_LANES]{};
-    cudaEvent_t marks[BACKEND_MARKS]{};
+    cudaStream_t work{}, memory{}, uploads{}, copies{};
+    cudaEvent_t marks[BACKEND_MARKS]{}, lanes[BACKEND_MAX_LANES]{}, joined{};
     cublasHandle_t blas{};
     cusolverDnHandle_t solver{};
     void *staging{};
@@ -88,15 +87,15 @@ const char *open_gpu(const backend_setup *setup, void **own, backend_facts *fact
     CALL(cudaGetDeviceCount, &count);
     if (device == KINTSU_CURRENT_DEVICE) CALL(cudaGetDevice, &device);
     if (setup->wraps && count) device %= count;
-    if (setup->lanes > MAX_LANES) return "too many threads";
     remember_context(gpu);
     CALL(cudaSetDevice, device);
     gpu.device = device;
     gpu.precision = setup->precision;
-    CALL(cudaStreamCreateWithFlags, &gpu.work, cudaStreamNonBlocking);
-    CALL(cudaStreamCreateWithFlags, &gpu.memory, cudaStreamNonBlocking);
+    for (cudaStream_t *stream : {&gpu.work, &gpu.memory, &gpu.uploads, &gpu.copies})
+        CALL(cudaStreamCreateWithFlags, stream, cudaStreamNonBlocking);
     for (uint32_t i = 0; i < setup->lanes; i++)
-        CALL(cudaStreamCreateWithFlags, &gpu.lanes[i], cudaStreamNonBlocking);
+        CALL(cudaEventCreateWithFlags, &gpu.lanes[i], cudaEventDisableTiming);
+    CALL(cudaEventCreateWithFlags, &gpu.joined, cudaEventDisableTiming);
     // The readers need the cores, so the thread that waits for the work sleeps.
     for (cudaEvent_t &mark : gpu.marks)
         CALL(cudaEventCreateWithFlags, &mark, cudaEventDisableTiming | cudaEventBlockingSync);
@@ -107,22 +106,26 @@ const char *open_gpu(const backend_setup *setup, void **own, backend_facts *fact
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     CALL(cudaMemGetInfo, &free_bytes, &total_bytes);
-    *facts = {device, free_bytes, gpu.memory};
+    int slowness = 0;
+    CALL(cudaDeviceGetAttribute, &slowness, cudaDevAttrSingleToDoublePrecisionPerfRatio, device);
+    *facts = {device, free_bytes, slowness <= 2, gpu.memory};
     return nullptr;
 }
 
 void close_gpu(void *own) {
     auto *gpu = static_cast<Gpu *>(own);
     if (gpu && gpu->device >= 0 && cudaSetDevice(gpu->device) == cudaSuccess) {
-        if (gpu->work) (void)cudaStreamSynchronize(gpu->work);
+        for (cudaStream_t stream : {gpu->work, gpu->uploads})
+            if (stream) (void)cudaStreamSynchronize(stream);
         if (gpu->solver) (void)cusolverDnDestroy(gpu->solver);
         if (gpu->blas) (void)cublasDestroy(gpu->blas);
         if (gpu->staging) (void)cudaFreeHost(gpu->staging);
         for (cudaEvent_t mark : gpu->marks)
             if (mark) (void)cudaEventDestroy(mark);
-        for (cudaStream_t stream : gpu->lanes)
-            if (stream) (void)cudaStreamDestroy(stream);
-        for (cudaStream_t stream : {gpu->work, gpu->memory})
+        for (cudaEvent_t lane : gpu->lanes)
+            if (lane) (void)cudaEventDestroy(lane);
+        if (gpu->joined) (void)cudaEventDestroy(gpu->joined);
+        for (cudaStream_t stream : {gpu->work, gpu->memory, gpu->uploads, gpu->copies})
             if (stream) (void)cudaStreamDestroy(stream);
     }
     if (gpu && gpu->set_context) (void)gpu->set_context(gpu->callers_context);
@@ -147,8 +150,29 @@ const char *copy(void *own, uint32_t lane, void *to, const void *from, size_t by
                  bool to_device) {
     ENTER(own);
     CALL(cudaMemcpyAsync, to, from, bytes,
-         to_device ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, gpu.lanes[lane]);
-    CALL(cudaStreamSynchronize, gpu.lanes[lane]);
+         to_device ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, gpu.copies);
+    CALL(cudaEventRecord, gpu.lanes[lane], gpu.copies);
+    CALL(cudaEventSynchronize, gpu.lanes[lane]);
+    return nullptr;
+}
+
+const char *upload(void *own, uint32_t lane, void *to, const void *from, size_t bytes) {
+    ENTER(own);
+    CALL(cudaMemcpyAsync, to, from, bytes, cudaMemcpyHostToDevice, gpu.uploads);
+    CALL(cudaEventRecord, gpu.lanes[lane], gpu.uploads);
+    return nullptr;
+}
+
+const char *await_upload(void *own, uint32_t lane) {
+    ENTER(own);
+    CALL(cudaEventSynchronize, gpu.lanes[lane]);
+    return nullptr;
+}
+
+const char *join_uploads(void *own) {
+    ENTER(own);
+    CALL(cudaEventRecord, gpu.joined, gpu.uploads);
+    CALL(cudaStreamWaitEvent, gpu.work, gpu.joined, 0);
     return nullptr;
 }
 
@@ -187,28 +211,46 @@ const char *convert(void *own, const conversion *given) {
     return failure("convert", cudaGetLastError());
 }
 
+struct Type {
+    cudaDataType name;
+    uint64_t bytes;
+};
+
+Type type_of(const matrix &of) {
+    if (of.dtype == KINTSU_BFLOAT16) return {CUDA_R_16BF, 2};
+    return of.dtype == KINTSU_FLOAT64 ? Type{CUDA_R_64F, 8} : Type{CUDA_R_32F, 4};
+}
+
+void *element_of(const matrix &of, uint64_t index) {
+    return static_cast<char *>(of.data) + index * type_of(of).bytes;
+}
+
 // To cuBLAS each matrix is its transpose, so a and b change places.
 const char *multiply(void *own, const product *what) {
     ENTER(own);
+    static constexpr float floats[] = {0, 1};
+    static constexpr double doubles[] = {0, 1};
     bool of_rows = what->form == product::PRODUCT_OF_ROWS;
-    bool is_short = what->a.dtype == KINTSU_BFLOAT16;
-    cudaDataType type = is_short ? CUDA_R_16BF : CUDA_R_32F;
-    uint64_t size = is_short ? 2 : 4;
-    float alpha = 1;
-    float beta = of_rows ? 0 : 1;
+    bool in_doubles = what->c.dtype == KINTSU_FLOAT64;
+    auto number = [&](int value) -> const void * {
+        return in_doubles ? static_cast<const void *>(&doubles[value]) : &floats[value];
+    };
+    cublasComputeType_t arithmetic = in_doubles ? CUBLAS_COMPUTE_64F
+                                     : gpu.precision == KINTSU_PRECISION_TF32
+                                         ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                         : CUBLAS_COMPUTE_32F;
     for (uint64_t done = 0; done < what->count; done += MAX_BATCH)
         CALL(cublasGemmStridedBatchedEx, gpu.blas, of_rows ? CUBLAS_OP_T : CUBLAS_OP_N,
              of_rows ? CUBLAS_OP_N : CUBLAS_OP_T, static_cast<int>(what->width),
-             static_cast<int>(what->rows), static_cast<int>(what->depth), &alpha,
-             static_cast<const char *>(what->b.data) + done * what->b_stride * size, type,
+             static_cast<int>(what->rows), static_cast<int>(what->depth), number(1),
+             element_of(what->b, done * what->b_stride), type_of(what->b).name,
              static_cast<int>(what->b.pitch), static_cast<long long>(what->b_stride),
-             static_cast<const char *>(what->a.data) + done * what->a_stride * size, type,
-             static_cast<int>(what->a.pitch), static_cast<long long>(what->a_stride), &beta,
-             static_cast<float *>(what->c.data) + done * what->c_stride, CUDA_R_32F,
-             static_cast<int>(what->c.pitch), static_cast<long long>(what->c_stride),
-             static_cast<int>(std::min(MAX_BATCH, what->count - done)),
-             gpu.precision == KINTSU_PRECISION_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                    : CUBLAS_COMPUTE_32F,
+             element_of(what->a, done * what->a_stride), type_of(what->a).name,
+             static_cast<int>(what->a.pitch), static_cast<long long>(what->a_stride),
+             number(of_rows ? 0 : 1), element_of(what->c, done * what->c_stride),
+             type_of(what->c).name, static_cast<int>(what->c.pitch),
+             static_cast<long long>(what->c_stride),
+             static_cast<int>(std::min(MAX_BATCH, what->count - done)), arithmetic,
              CUBLAS_GEMM_DEFAULT);
     return nullptr;
 }
@@ -271,5 +313,6 @@ const char *solve(void *own, const double *factored, uint64_t width, double *row
 } // namespace
 
 extern "C" KINTSU_API const backend kintsu_cuda_backend = {
-    open_gpu, close_gpu, set_workspace, make_staging, copy,     mark,         wait_for_mark, fill,
-    convert,  multiply,  fold,          sum_slices,   dot_rows, factor_bytes, factor,        solve};
+    open_gpu,     close_gpu, set_workspace, make_staging, copy,    upload,   await_upload,
+    join_uploads, mark,      wait_for_mark, fill,         convert, multiply, fold,
+    sum_slices,   dot_rows,  factor_bytes,  factor,       solve};

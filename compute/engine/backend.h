@@ -8,6 +8,7 @@
 #include <kintsu/attribution.h>
 
 #define BACKEND_MARKS 4
+#define BACKEND_MAX_LANES 513
 #define NO_BAD_ELEMENT UINT64_MAX
 
 struct matrix {
@@ -26,7 +27,7 @@ struct conversion {
     uint64_t *first_bad;
 };
 
-/* For each of `count` batches, c is [rows, width] of float32. */
+/* For each of `count` batches, c is [rows, width]: of float32, unless all three are of float64. */
 struct product {
     enum {
         PRODUCT_OF_ROWS,   /* c = a b', with a [rows, depth] and b [width, depth]. */
@@ -40,14 +41,15 @@ struct product {
 struct backend_setup {
     int device;     /* Or KINTSU_CURRENT_DEVICE. */
     bool wraps;     /* `device` counts round the devices that there are. */
-    uint32_t lanes; /* Threads that may copy at once. */
+    uint32_t lanes; /* Copies that may be under way at once. */
     kintsu_precision precision;
 };
 
 struct backend_facts {
     int device;
     uint64_t free_bytes;
-    kintsu_stream stream; /* To allocate on. It gets no work, so it orders nothing. */
+    bool has_fast_doubles; /* Only then does it multiply in float64. */
+    kintsu_stream stream;  /* To allocate on. It gets no work, so it orders nothing. */
 };
 
 struct backend {
@@ -64,6 +66,12 @@ struct backend {
     /* Outside the order of the work, and finished on return. */
     const char *(*copy)(void *own, uint32_t lane, void *to, const void *from, size_t bytes,
                         bool to_device);
+
+    /* The same to the device, but only begun. The host's bytes may change once that lane has been
+     * awaited. Work that is queued after a join follows every upload that was begun before it. */
+    const char *(*upload)(void *own, uint32_t lane, void *to, const void *from, size_t bytes);
+    const char *(*await_upload)(void *own, uint32_t lane);
+    const char *(*join_uploads)(void *own);
 
     /* `wait` returns once the work before that mark is done. */
     const char *(*mark)(void *own, int index);

@@ -40,6 +40,20 @@ static const char *copy(void *own, uint32_t lane, void *to, const void *from, si
     return NULL;
 }
 
+static const char *upload(void *own, uint32_t lane, void *to, const void *from, size_t bytes) {
+    return copy(own, lane, to, from, bytes, true);
+}
+
+static const char *await_upload(void *own, uint32_t lane) {
+    (void)own, (void)lane;
+    return NULL;
+}
+
+static const char *join_uploads(void *own) {
+    (void)own;
+    return NULL;
+}
+
 static const char *pass_mark(void *own, int index) {
     (void)own, (void)index;
     return NULL;
@@ -187,6 +201,9 @@ const struct backend backend_cpu = {.open = open_cpu,
                                     .close = close_cpu,
                                     .make_staging = make_staging,
                                     .copy = copy,
+                                    .upload = upload,
+                                    .await_upload = await_upload,
+                                    .join_uploads = join_uploads,
                                     .mark = pass_mark,
                                     .wait = pass_mark,
                                     .fill = fill,

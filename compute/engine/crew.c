@@ -8,16 +8,18 @@
 /* The starting thread has lane zero, and no buffer. */
 #define OWN_LANE 0
 
-static kintsu_status move_piece(const struct hand *hand, const struct transfer *transfer,
-                                const struct piece *piece) {
-    const struct device *device = hand->crew->device;
+static kintsu_status move_piece(const struct crew *crew, uint32_t lane,
+                                const struct transfer *transfer, struct piece *piece) {
+    const struct device *device = crew->device;
     char *place = (char *)transfer->array + piece->first * transfer->element_bytes;
     size_t bytes = piece->count * transfer->element_bytes;
+    piece->data = crew->staging + (lane - 1) * PIECE_BYTES;
+    CHECK(ON(device, await_upload, lane));
     if (transfer->to_device) {
         CHECK(transfer->handle(transfer, piece));
-        return ON(device, copy, hand->lane, place, piece->data, bytes, true);
+        return ON(device, upload, lane, place, piece->data, bytes);
     }
-    CHECK(ON(device, copy, hand->lane, piece->data, place, bytes, false));
+    CHECK(ON(device, copy, lane, piece->data, place, bytes, false));
     return transfer->handle(transfer, piece);
 }
 
@@ -35,8 +37,8 @@ static void *work(void *user) {
     const struct hand *hand = user;
     struct crew *crew = hand->crew;
     struct store_reader reader = {0};
-    struct piece piece = {.data = crew->staging + (hand->lane - 1) * PIECE_BYTES,
-                          .reader = &reader};
+    struct piece piece = {.reader = &reader};
+    uint32_t turn = 0;
     pthread_mutex_lock(&crew->lock);
     while (!crew->is_ending) {
         struct transfer *transfer = crew->queue;
@@ -51,7 +53,8 @@ static void *work(void *user) {
         if (transfer->handed_out == transfer->count) leave_queue(crew, transfer);
         if (crew->queue) pthread_cond_signal(&crew->has_work);
         pthread_mutex_unlock(&crew->lock);
-        kintsu_status status = move_piece(hand, transfer, &piece);
+        kintsu_status status =
+            move_piece(crew, 1 + hand->index * HAND_LANES + turn++ % HAND_LANES, transfer, &piece);
         pthread_mutex_lock(&crew->lock);
         if (status != KINTSU_OK && transfer->status == KINTSU_OK) {
             transfer->status = status;
@@ -71,8 +74,8 @@ kintsu_status crew_start(struct crew *crew, const struct device *device, uint32_
     pthread_cond_init(&crew->has_work, NULL);
     pthread_cond_init(&crew->has_finished, NULL);
     void *staging;
-    CHECK(ON(device, make_staging, size * PIECE_BYTES, &staging));
-    crew->staging = memset(staging, 0, size * PIECE_BYTES);
+    CHECK(ON(device, make_staging, PIECE_BYTES * HAND_LANES * size, &staging));
+    crew->staging = memset(staging, 0, PIECE_BYTES * HAND_LANES * size);
     /* The program's signals are for its own threads. */
     sigset_t all;
     sigset_t before;
@@ -80,7 +83,7 @@ kintsu_status crew_start(struct crew *crew, const struct device *device, uint32_
     pthread_sigmask(SIG_BLOCK, &all, &before);
     for (; crew->size < size; crew->size++) {
         struct hand *hand = &crew->hands[crew->size];
-        *hand = (struct hand){.crew = crew, .lane = crew->size + 1};
+        *hand = (struct hand){.crew = crew, .index = crew->size};
         if (pthread_create(&hand->thread, NULL, work, hand) != 0) break;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -124,7 +127,10 @@ static void await(struct crew *crew, struct transfer *transfer, bool cancels) {
 
 kintsu_status crew_wait(struct crew *crew, struct transfer *transfer) {
     await(crew, transfer, false);
-    return transfer->status == KINTSU_OK ? KINTSU_OK : FAIL(transfer->status, "%s", transfer->why);
+    if (transfer->status != KINTSU_OK) return FAIL(transfer->status, "%s", transfer->why);
+    return transfer->to_device
+               ? device_failure(crew->device->backend->join_uploads(crew->device->own))
+               : KINTSU_OK;
 }
 
 void crew_cancel(struct crew *crew, struct transfer *transfer) {

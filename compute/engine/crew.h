@@ -1,5 +1,5 @@
-/* Threads that move arrays between the device and the host, in pieces. Each has one small pinned
- * buffer, so the host's memory depends on neither the rows nor the chunks. */
+/* Threads that move arrays between the device and the host, in pieces. Each has two small pinned
+ * buffers, so the host's memory depends on neither the rows nor the chunks. */
 #ifndef KINTSU_COMPUTE_CREW_H
 #define KINTSU_COMPUTE_CREW_H
 
@@ -8,7 +8,8 @@
 
 #include <pthread.h>
 
-#define CREW_MAX_THREADS 256
+#define HAND_LANES 2 /* One is filled while the other is on the bus. */
+#define CREW_MAX_THREADS ((BACKEND_MAX_LANES - 1) / HAND_LANES)
 #define PIECE_BYTES ((size_t)2 << 20)
 
 struct piece {
@@ -36,7 +37,7 @@ struct transfer {
 
 struct hand {
     struct crew *crew;
-    uint32_t lane;
+    uint32_t index;
     pthread_t thread;
 };
 
@@ -51,7 +52,8 @@ struct crew {
     struct hand hands[CREW_MAX_THREADS];
 };
 
-/* The device has one lane more than `size`. Stop a crew even if it failed to start. */
+/* The device has HAND_LANES for each thread, and one more. Stop a crew even if it failed to start.
+ */
 kintsu_status crew_start(struct crew *crew, const struct device *device, uint32_t size);
 void crew_stop(struct crew *crew);
 
@@ -59,7 +61,8 @@ void crew_stop(struct crew *crew);
  * first, since they free memory. */
 void crew_submit(struct crew *crew, struct transfer *transfer);
 
-/* These also take a transfer that is zeroed or done. */
+/* These also take a transfer that is zeroed or done. An upload may still be on the bus, but work
+ * that is queued after the first follows it, and device_settle waits for it. */
 kintsu_status crew_wait(struct crew *crew, struct transfer *transfer);
 void crew_cancel(struct crew *crew, struct transfer *transfer);
 

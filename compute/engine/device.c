@@ -62,6 +62,7 @@ kintsu_status device_finish(const struct device *device) {
 }
 
 void device_settle(const struct device *device) {
+    (void)device->backend->join_uploads(device->own);
     if (!device->backend->mark(device->own, FINISHING_MARK))
         (void)device->backend->wait(device->own, FINISHING_MARK);
 }

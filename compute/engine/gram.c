@@ -1,25 +1,27 @@
 /* Sums G'G for each layer of a group.
  *
  * Damping leaves a condition number of up to the width over the damping, which magnifies any error
- * in these sums. So products go to a recent sum, which is often folded into the total without loss.
+ * in these sums. So unless they are in float64, products go to a recent sum, which is often folded
+ * into the total without loss.
  */
 #include "numbers.h"
 #include "pass.h"
 
-/* Rows between folds. The faster products are less exact anyway. */
-#define EXACT_FOLD_ROWS 512
-#define FAST_FOLD_ROWS 4096
+#define MIN_FOLD_ROWS 16
+#define MAX_FOLD_ROWS 4096
 
 struct grams {
     const struct group *group;
-    float *totals, *recent;
+    float *totals, *recent; /* Or one array of float64, in the place of both. */
 };
 
 static kintsu_status add_rows(const struct chunk *chunk, uint64_t first_row, uint64_t rows) {
     const struct run *run = chunk->pass->run;
     const struct grams *grams = chunk->pass->user;
     const struct group *group = grams->group;
-    float *panel = grams->recent;
+    bool in_doubles = chunk->values.dtype == KINTSU_FLOAT64;
+    struct matrix panel = {in_doubles ? grams->totals : grams->recent,
+                           in_doubles ? KINTSU_FLOAT64 : KINTSU_FLOAT32, 0};
     for (size_t i = group->first_layer, count; i < group->first_layer + group->layer_count;
          i += count) {
         const struct layer *layer = &run->request.train.layers[i];
@@ -30,11 +32,11 @@ static kintsu_status add_rows(const struct chunk *chunk, uint64_t first_row, uin
                 matrix_at(chunk->values,
                           first_row * group->width + layer->start - group->first_column + first);
             uint64_t height = least(PANEL_ROWS, layer->width - first);
-            uint64_t length = layer->width - first;
+            uint64_t length = panel.pitch = layer->width - first;
             struct product product = {PRODUCT_OF_COLUMNS,
                                       columns,
                                       columns,
-                                      {panel, KINTSU_FLOAT32, length},
+                                      panel,
                                       .rows = height,
                                       .width = length,
                                       .depth = rows,
@@ -43,18 +45,28 @@ static kintsu_status add_rows(const struct chunk *chunk, uint64_t first_row, uin
                                       .b_stride = layer->width,
                                       .c_stride = elements};
             CHECK(ON(&run->device, multiply, &product));
-            panel += height * length;
+            panel = matrix_at(panel, height * length);
         }
-        panel += (count - 1) * elements;
+        panel = matrix_at(panel, (count - 1) * elements);
     }
     return KINTSU_OK;
+}
+
+/* The error that is left goes with the rows between folds, over the root of all the rows. This
+ * holds that ratio under 6, for scores within 1e-4. The faster products are less exact anyway. */
+static uint64_t fold_rows(const struct request *request) {
+    uint64_t rows = MAX_FOLD_ROWS;
+    while (request->job.precision == KINTSU_PRECISION_FP32 && rows > MIN_FOLD_ROWS &&
+           rows * rows > 32 * request->train.rows)
+        rows /= 2;
+    return rows;
 }
 
 static kintsu_status add_chunk(const struct chunk *chunk) {
     const struct run *run = chunk->pass->run;
     const struct grams *grams = chunk->pass->user;
-    uint64_t between =
-        run->request.job.precision == KINTSU_PRECISION_FP32 ? EXACT_FOLD_ROWS : FAST_FOLD_ROWS;
+    if (chunk->values.dtype == KINTSU_FLOAT64) return add_rows(chunk, 0, chunk->rows);
+    uint64_t between = fold_rows(&run->request);
     uint64_t before = chunk->first_row - run->request.first_row;
     for (uint64_t done = 0; done < chunk->rows;) {
         uint64_t rows = least(chunk->rows - done, between - (before + done) % between);
@@ -72,6 +84,7 @@ kintsu_status gather_grams(struct run *run, size_t index, const struct precondit
     float *totals = matrices->grams.blocks[0];
     struct grams grams = {group, totals, totals + group->gram_elements};
     struct pass pass = training_pass(run, group, group->gram_rows);
+    pass.dtype = run->request.gram_dtype;
     pass.work = add_chunk;
     pass.user = &grams;
     pass.progress = (kintsu_progress){

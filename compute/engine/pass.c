@@ -85,6 +85,8 @@ static kintsu_status take_piece(const struct transfer *transfer, const struct pi
     return slot->chunk.pass->outlets[transfer - slot->out].take(&slot->chunk, piece);
 }
 
+/* Every chunk takes the memory of the largest, so that each fits the holes that the last one left.
+ */
 static kintsu_status fetch(struct flow *flow) {
     const struct pass *pass = flow->pass;
     const kintsu_attribution *job = &pass->run->request.job;
@@ -93,14 +95,15 @@ static kintsu_status fetch(struct flow *flow) {
                         ? job->chunk_rows[flow->fetched % job->chunk_rows_count]
                         : pass->chunk_rows;
     rows = least(rows, pass->rows - flow->fetched_rows);
-    uint64_t count = rows * pass->window.width;
+    uint64_t most_rows = least(pass->chunk_rows, pass->rows);
+    uint64_t count = most_rows * pass->window.width;
     bool converts = pass->dtype != pass->store->dtype;
     uint64_t sizes[SCOPE_MAX_BLOCKS] = {[BLOCK_READ] = count * dtype_bytes(pass->store->dtype),
                                         [BLOCK_CONVERTED] =
                                             converts ? count * dtype_bytes(pass->dtype) : 0,
                                         [BLOCK_FIRST_BAD] = sizeof(uint64_t)};
     for (int i = 0; i < PASS_OUTLETS; i++)
-        sizes[BLOCK_RESULTS + i] = rows * pass->outlets[i].width * sizeof(float);
+        sizes[BLOCK_RESULTS + i] = most_rows * pass->outlets[i].width * sizeof(float);
     CHECK(scope_open(&pass->run->device, &slot->scope, sizes));
     void **blocks = slot->scope.blocks;
     slot->chunk = (struct chunk){
@@ -110,7 +113,7 @@ static kintsu_status fetch(struct flow *flow) {
         {blocks[converts ? BLOCK_CONVERTED : BLOCK_READ], pass->dtype, pass->window.width},
         {blocks[BLOCK_RESULTS], blocks[BLOCK_RESULTS + 1]}};
     slot->in = (struct transfer){.array = blocks[BLOCK_READ],
-                                 .count = count,
+                                 .count = rows * pass->window.width,
                                  .element_bytes = dtype_bytes(pass->store->dtype),
                                  .to_device = true,
                                  .handle = read_piece,
@@ -256,13 +259,14 @@ kintsu_status pass_run(const struct pass *pass) {
     if (!flow) return FAIL_NO_HOST_MEMORY();
     flow->pass = pass;
     kintsu_status status = flow_through(flow);
-    if (status != KINTSU_OK) device_settle(&run->device);
     for (struct slot *slot = flow->slots; slot < flow->slots + CHUNKS_IN_FLIGHT; slot++) {
         crew_cancel(&run->crew, &slot->in);
         for (int i = 0; i < PASS_OUTLETS; i++)
             crew_cancel(&run->crew, &slot->out[i]);
-        scope_close(&run->device, &slot->scope);
     }
+    if (status != KINTSU_OK) device_settle(&run->device);
+    for (int i = 0; i < CHUNKS_IN_FLIGHT; i++)
+        scope_close(&run->device, &flow->slots[i].scope);
     free(flow);
     return status;
 }

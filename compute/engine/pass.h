@@ -26,7 +26,7 @@ struct pass {
     const struct store *store;
     struct window window;
     uint64_t rows;
-    uint64_t chunk_rows;
+    uint64_t chunk_rows; /* At most. */
     kintsu_dtype dtype;
     kintsu_status (*work)(const struct chunk *chunk); /* It only queues. */
     struct outlet outlets[PASS_OUTLETS];

@@ -17,7 +17,8 @@
 /* A further pass is better than chunks of fewer rows than this. */
 #define TIGHT_CHUNK_ROWS 32
 
-#define MIN_SLICE_WIDTH 4096
+#define MIN_SLICE_WIDTH 512
+#define MAX_SLICE_WIDTH 4096
 
 /* On a GPU: cuBLAS's workspace, cuSOLVER's, and the last page of each heap, which grows with it. */
 #define GPU_FIXED_BYTES (BACKEND_WORKSPACE_BYTES + 8 * MEBIBYTE)
@@ -42,9 +43,9 @@ uint64_t gram_elements(uint64_t width) {
     return elements;
 }
 
-/* The slices' sums must stay small beside the chunk. */
+/* Narrower ones are more exact, but their sums should stay smaller than the chunk. */
 uint64_t slice_width(uint64_t probes) {
-    return MIN_SLICE_WIDTH * divide_up(4 * probes, MIN_SLICE_WIDTH);
+    return least(MIN_SLICE_WIDTH * divide_up(2 * probes, MIN_SLICE_WIDTH), MAX_SLICE_WIDTH);
 }
 
 /* ---- What each stage takes ---- */
@@ -60,7 +61,7 @@ uint64_t inverse_bytes(const struct request *request, const struct group *group)
 }
 
 static struct cost gram_cost(const struct request *request, const struct group *group) {
-    uint64_t row = group->width * element_bytes(request->train.dtype, request->work_dtype);
+    uint64_t row = group->width * element_bytes(request->train.dtype, request->gram_dtype);
     return (struct cost){2 * group->gram_elements * sizeof(float), CHUNKS_IN_FLIGHT * row};
 }
 
@@ -73,9 +74,9 @@ static struct cost solve_cost(const struct request *request, const struct group 
 }
 
 static struct cost ifvp_cost(const struct request *request, const struct group *group) {
-    uint64_t results = (group->width + request->job.damping_count) * sizeof(float);
-    return (struct cost){inverse_bytes(request, group),
-                         gram_cost(request, group).per_row + CHUNKS_IN_FLIGHT * results};
+    uint64_t row = group->width * element_bytes(request->train.dtype, request->work_dtype) +
+                   (group->width + request->job.damping_count) * sizeof(float);
+    return (struct cost){inverse_bytes(request, group), CHUNKS_IN_FLIGHT * row};
 }
 
 static struct cost score_cost(const struct request *request, uint64_t probes) {
@@ -220,7 +221,7 @@ kintsu_status plan_make(struct plan *plan, const struct request *request, uint64
                     divide_up(with_overhead(request, planner.needed + GPU_SLACK_DIVISOR), MEBIBYTE),
                     (double)budget / (double)MEBIBYTE);
     plan->peak_bytes = with_overhead(request, planner.peak);
-    uint64_t shape[] = {plan->batch_probes, plan->score_rows};
+    uint64_t shape[] = {plan->batch_probes, plan->score_rows, request->gram_dtype};
     plan->fingerprint = hash_bytes(hash_bytes(0, shape, sizeof shape), plan->groups,
                                    plan->group_count * sizeof *plan->groups);
     return KINTSU_OK;

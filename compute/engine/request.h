@@ -13,6 +13,7 @@ struct request {
     bool preconditions, needs_self, has_ifvp_pass;
     bool has_usual_checkpoints; /* The caller set no time between them. */
     kintsu_dtype work_dtype;
+    kintsu_dtype gram_dtype;     /* The same, or float64. That waits for the device to be known. */
     uint64_t probes;             /* Queries times dampings. */
     uint64_t top;                /* At most the rows. */
     uint64_t largest_chunk;      /* That the caller asked for, or zero. */

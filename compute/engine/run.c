@@ -45,8 +45,16 @@ static kintsu_status open_device(struct run *run) {
     const kintsu_attribution *job = &run->request.job;
     bool by_rank = job->team && job->device == KINTSU_CURRENT_DEVICE;
     struct backend_setup setup = {by_rank ? (int)run->request.team.local_rank : job->device,
-                                  by_rank, job->threads + 1, job->precision};
+                                  by_rank, job->threads * HAND_LANES + 1, job->precision};
     return device_open(&run->device, &setup);
+}
+
+/* Where float64 is as fast, it makes the Gram matrices of the exact mode both better and sooner. */
+static kintsu_status make_plan(struct run *run, uint64_t budget, bool has_fast_doubles) {
+    struct request *request = &run->request;
+    bool in_doubles = has_fast_doubles && request->job.precision == KINTSU_PRECISION_FP32;
+    request->gram_dtype = in_doubles ? KINTSU_FLOAT64 : request->work_dtype;
+    return plan_make(&run->plan, request, least(budget, STORE_MAX_ELEMENTS));
 }
 
 /* What is free varies, and a plan that does not fit at once follows its budget. So this keeps only
@@ -91,7 +99,9 @@ static kintsu_status set_up(struct run *run) {
     uint64_t budget = request->job.memory ? request->job.memory : checkpoint_budget(run);
     budget = least(budget ? budget : usual_budget(run), STORE_MAX_ELEMENTS);
     CHECK(team_least(&request->team, &budget));
-    CHECK(plan_make(&run->plan, request, budget));
+    uint64_t has_fast_doubles = run->device.facts.has_fast_doubles;
+    CHECK(team_least(&request->team, &has_fast_doubles));
+    CHECK(make_plan(run, budget, has_fast_doubles));
     CHECK(crew_start(&run->crew, &run->device, request->job.threads));
     files_describe(&run->files, request, &run->plan);
     CHECK(checkpoint_find(run));
@@ -161,10 +171,11 @@ kintsu_status kintsu_attribute_plan(const kintsu_attribution *job, kintsu_attrib
     kintsu_status status = open_request(run, job);
     if (status == KINTSU_OK && !own->memory && own->device != KINTSU_DEVICE_CPU)
         status = open_device(run);
+    /* A GPU that has not been seen is taken for one that needs the more. */
+    bool has_fast_doubles =
+        run->device.backend ? run->device.facts.has_fast_doubles : own->device != KINTSU_DEVICE_CPU;
     if (status == KINTSU_OK)
-        status =
-            plan_make(&run->plan, &run->request,
-                      least(own->memory ? own->memory : usual_budget(run), STORE_MAX_ELEMENTS));
+        status = make_plan(run, own->memory ? own->memory : usual_budget(run), has_fast_doubles);
     if (status == KINTSU_OK) {
         kintsu_attribution_plan described;
         plan_describe(&run->plan, &run->request, &described);

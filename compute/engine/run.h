@@ -29,7 +29,7 @@ static inline uint64_t score_phase(const struct run *run, uint64_t batch) {
 
 /* A group's matrices on the device, layer after layer. */
 struct preconditioners {
-    struct scope grams;    /* One block: the totals, and then as many recent sums. */
+    struct scope grams;    /* One block: see gram.c. */
     struct scope inverses; /* One block: all the layers' for each damping in turn. */
 };
 

@@ -53,24 +53,30 @@ static kintsu_status share(struct solver *solver) {
     return status;
 }
 
-/* H, from the panels of both sums. */
+/* H, from the panels: of both sums, if they are in float32. */
 static kintsu_status assemble(struct solver *solver) {
     const struct run *run = solver->run;
     double *gram = solver->scope.blocks[BLOCK_GRAM];
-    float *panel = (float *)solver->matrices->grams.blocks[0] + solver->gram_offset;
+    bool in_doubles = run->request.gram_dtype == KINTSU_FLOAT64;
+    struct matrix panel = {solver->matrices->grams.blocks[0],
+                           in_doubles ? KINTSU_FLOAT64 : KINTSU_FLOAT32, 0};
     uint64_t width = solver->width;
+    panel = matrix_at(panel, solver->gram_offset);
     CHECK(ON(&run->device, fill, gram, 0, width * width * sizeof *gram));
     for (uint64_t first = 0; first < width; first += PANEL_ROWS) {
-        struct conversion conversion = {.from = {panel, KINTSU_FLOAT32, width - first},
+        panel.pitch = width - first;
+        struct conversion conversion = {.from = panel,
                                         .to = doubles(gram + first * (width + 1), width),
                                         .rows = least(PANEL_ROWS, width - first),
                                         .width = width - first,
                                         .scale = 1 / (double)run->request.train.rows,
                                         .adds = true};
         CHECK(ON(&run->device, convert, &conversion));
-        conversion.from.data = panel + solver->group->gram_elements;
-        CHECK(ON(&run->device, convert, &conversion));
-        panel += conversion.rows * conversion.width;
+        if (!in_doubles) {
+            conversion.from = matrix_at(panel, solver->group->gram_elements);
+            CHECK(ON(&run->device, convert, &conversion));
+        }
+        panel = matrix_at(panel, conversion.rows * conversion.width);
     }
     return run->request.team.size > 1 ? share(solver) : KINTSU_OK;
 }
@@ -199,8 +205,7 @@ static kintsu_status solve_layer(struct solver *solver) {
     for (uint64_t i = 0; i < solver->width; i++)
         trace += solver->diagonal[i];
     if (!isfinite(trace))
-        return FAIL(KINTSU_ERR_DATA,
-                    "the gradients of %s are so large that their squares overflow float32",
+        return FAIL(KINTSU_ERR_DATA, "the gradients of %s are so large that their squares overflow",
                     layer_text(&request->train, solver->layer).text);
     for (solver->damping = 0; solver->damping < request->job.damping_count; solver->damping++) {
         CHECK(factor(solver, trace / (double)solver->width));

@@ -39,6 +39,11 @@ def test_one_direction_with_most_of_the_energy_over_many_rows():
     )
 
 
+def test_a_wide_layer_with_few_rows():
+    train, queries = kit.gradients(512, [4096]), kit.gradients(16, [4096], seed=2)
+    assert error(score(train, queries, layers=[4096]), kit.scores(train, queries, [4096])) < 6e-5
+
+
 def test_fewer_rows_than_columns():
     assert error(score(TRAIN[:5]), kit.scores(TRAIN[:5], QUERIES, LAYERS)) < 1e-4
 
@@ -152,7 +157,7 @@ def test_a_singular_layer_is_named():
 
 def test_overflow_is_an_error():
     with pytest.raises(ValueError, match="layer 0 are so large"):
-        score(TRAIN * np.float32(1e25))
+        score(TRAIN * np.float32(1e25), precision="tf32")
     with pytest.raises(ValueError, match=r"row 0 of .* overflows"):
         score(TRAIN * np.float32(1e25), QUERIES * np.float32(1e25), precondition=False)
 
