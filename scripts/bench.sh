@@ -27,4 +27,11 @@ if [ "$driver" = cuda ] && python3 -c 'import kintsu, peft, torch_geometric, tor
 else
     echo "SKIPPED bench/jobs/compare.py: it needs a GPU, and the packages that it names"
 fi
+if [ "$driver" = cuda ] && python3 -c 'import kintsu, torch' 2>/dev/null; then
+    for benchmark in recording attribution/speed attribution/level; do
+        python3 "bench/$benchmark.py" || status=$?
+    done
+else
+    echo "SKIPPED the benchmarks of recording and attribution: they need a GPU, PyTorch and kintsu's package"
+fi
 exit $status

@@ -205,7 +205,7 @@ static void print_sections(const struct report *report) {
         (count && worst->urgency >= FINDING_KINDS && blames_pytorch(&report->log)))
         return;
     if (count) (void)fputs(DIVIDER, stdout);
-    oom_print_text(&report->log);
+    oom_print_text(stdout, &report->log);
 }
 
 static void report_on(struct report *report, char **paths, struct input *inputs, int count,

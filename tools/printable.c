@@ -25,7 +25,8 @@ static size_t decode(const unsigned char *text, uint32_t *code) {
 static bool is_harmless(uint32_t code, enum destination destination) {
     if (code < 0x20) return destination == FOR_JSON;
     bool control = code >= 0x7f && code <= 0x9f;
-    bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    bool reorders = code == 0x61c || code == 0x200e || code == 0x200f ||
+                    (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
     return !control && !reorders;
 }
 

@@ -4,6 +4,10 @@
 
 #include <limits.h>
 #include <stddef.h>
+#include <stdio.h>
+
+/* For functions that print to a stream called `to`, whose errors are checked at its end. */
+#define SAY(...) (void)fprintf(to, __VA_ARGS__)
 
 enum destination {
     FOR_TERMINAL,

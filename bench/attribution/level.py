@@ -157,7 +157,8 @@ def plot(runs: dict[str, Any], path: Path) -> None:
         run = runs[name]["gram"]
         device.plot([each / MIB for each in run["reserved"]], label=label)
         host.plot([(each - run["resident"][0]) / MIB for each in run["resident"]], label=label)
-    device.set(title="Reserved on the GPU", xlabel="chunk", ylabel="MiB", ylim=0)
+    device.set(title="Reserved on the GPU", xlabel="chunk", ylabel="MiB")
+    device.set_ylim(0, 1.1 * device.get_ylim()[1])
     host.set(title="Growth of resident host memory", xlabel="chunk", ylabel="MiB")
     host.legend()
     figure.savefig(path, dpi=100)

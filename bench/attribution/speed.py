@@ -120,6 +120,7 @@ def our_way(folder: Path, layers: int, precision: str, rounds: int) -> tuple[Any
     times["whole"] = [seconds(lambda: attribution.score(*inputs, **options)) for _ in range(rounds)]
     for _ in range(rounds):
         attribution.self_influence(inputs[0], **options)
+    times["solve"] = times["solve"][:rounds]  # The later ones made the inverses too.
     return np.load(inputs[2]), {stage: statistics.median(each) for stage, each in times.items()}
 
 

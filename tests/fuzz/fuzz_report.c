@@ -42,7 +42,7 @@ static bool report_log(struct input *input, struct writer root, struct problem *
     static struct oom_log log;
     memset(&log, 0, sizeof log);
     bool read = oom_log_read(&log, input->source, input->name, problem);
-    if (log.found) oom_print_text(&log);
+    if (log.found) oom_print_text(stdout, &log);
     oom_put_json(root, &log);
     return read;
 }

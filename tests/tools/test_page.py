@@ -448,7 +448,7 @@ class ThePage(InAFolder):
 
     def test_hostile_names_stay_text(self):
         markup = "</script><!--<script><img src=x onerror=alert(1)>"
-        program = Program(file=markup + "\u202e\u200f\n\x1b[31m.py")
+        program = Program(file=markup + "\u202e\u200b\n\x1b[31m.py")
         for _ in program.steps():
             program.take(2, 600 * MIB, function="BYTES\"'&amp;" + markup)
         path = self.folder / os.fsdecode(b"<img src=x>\xff\n.pickle")
@@ -459,13 +459,13 @@ class ThePage(InAFolder):
         self.click("summary")
         self.press("#map", "End")
         self.mouse("Moved", self.point("#flame button:nth-child(2)"))
-        file = markup + r"\xe2\x80\xae\u{200f}\x0a\x1b[31m.py:2"
+        file = markup + r"\xe2\x80\xae\u{200b}\x0a\x1b[31m.py:2"
         name = file + " in \\xff\\xc0\\x80ab\"'&amp;" + markup
         for selector in ("#findings", "#details", "#holders", "#tooltip"):
             self.assertIn(name, self.text(selector), selector)
         self.assertIn(r"<img src=x>\xff\x0a.pickle", self.text("#place"))
         self.assertIn("<img src=y>", self.text("#problems"))
-        self.assertNotRegex(self.text("body"), "[\u202e\u200f\x1b\ufffd]")
+        self.assertNotRegex(self.text("body"), "[\u202e\u200b\x1b\ufffd]")
         self.assertEqual(self.each("img, body script:not([type^=application])", "1"), [])
         self.assertLessEqual(self.each("html", "it.scrollWidth")[0], 1280)
 

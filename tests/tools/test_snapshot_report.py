@@ -316,6 +316,22 @@ class MadeUp(unittest.TestCase):
                 growth = found["by_kind"]["outside-growth"]
                 self.assertEqual((growth["bytes"], growth["seconds"]), (740 * MIB, 74))
 
+    def test_a_few_holes_are_blamed_for_a_failure_unless_a_leak_came_first(self):
+        for leaks in (False, True):
+            program = Program()
+            for _ in program.steps(20):
+                program.give(*[program.take(2, 100 * MIB)][leaks:])
+            program.take(3, (2500 - 2000 * leaks) * MIB)
+            program.fail(4, 100 * MIB)
+            blocks = [
+                {"size": size * MIB, "state": state}
+                for size, state in ((2, "active_allocated"), (80, "inactive"))
+            ]
+            holed = [{"address": i << 44, "total_size": 82 * MIB, "blocks": blocks} for i in (1, 2)]
+            data = program.pickled(segments=program.snapshot()["segments"] + holed)
+            kinds = set(report("--capacity", "2700MiB", "-", data=data)["by_kind"])
+            self.assertEqual(kinds, {"peak", "leak" if leaks else "fragmentation"})
+
     def test_one_graphs_pool_is_stranded_only_for_a_request_that_failed(self):
         self.program.take(1, 500 * MIB)
         for pools, fails, stranded in ((1, False, 0), (3, False, 2), (1, True, 1)):

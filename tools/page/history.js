@@ -7,7 +7,7 @@ const LAYERS = [
     ['rounding', 'Rounding', 'What the allocator adds to live blocks'],
     ['pending', 'Pending', 'Freed, but waiting for another stream'],
     ['pooled', 'Free in pools', 'Free, but kept for CUDA graphs and MemPools'],
-    ['split', 'Free between blocks', 'Free, between blocks in use (inactive_split)'],
+    ['split', 'Free between blocks', 'Free, between blocks in use'],
     ['expandable', 'Free, expandable', 'Free, in an expandable segment'],
     ['cached', 'Free, cached', 'Free, in an unused segment that can go back to the driver'],
 ].map(([key, name, meaning]) => ({key, name, meaning}));

@@ -123,13 +123,7 @@ void page_add_problem(struct page *page, const char *input, const struct problem
 static void add_messages(struct page *page, const struct oom_log *log) {
     struct writer root = {json_object_new_object(), &page->failed};
     struct text text;
-    if (text_open(&text)) {
-        /* That report is printed to stdout, which glibc lets a program point elsewhere. */
-        FILE *terminal = stdout;
-        stdout = text.to;
-        oom_print_text(log);
-        stdout = terminal;
-    }
+    if (text_open(&text)) oom_print_text(text.to, log);
     put_printed(root, "text", &text);
     oom_put_json(root, log);
     write_block(page, "messages", root);

@@ -149,7 +149,7 @@ bool analysis_run(struct analysis *analysis) {
     if (!count_live_bytes(analysis) || !find_steps(analysis)) return false;
     find_peak(analysis);
     find_outlook(analysis);
-    if (!survey_layout(analysis) || !find_leak(analysis) || !find_forecast(analysis) ||
+    if (!find_leak(analysis) || !survey_layout(analysis) || !find_forecast(analysis) ||
         !find_carry_over(analysis))
         return false;
     find_outside_growth(analysis);

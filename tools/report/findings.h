@@ -153,8 +153,8 @@ bool find_steps(struct analysis *analysis);
 
 /* In this order, after the steps and the peak. */
 void find_outlook(struct analysis *analysis);
-bool survey_layout(struct analysis *analysis);
 bool find_leak(struct analysis *analysis);
+bool survey_layout(struct analysis *analysis);
 bool find_forecast(struct analysis *analysis);
 bool find_carry_over(struct analysis *analysis);
 void find_outside_growth(struct analysis *analysis);

@@ -21,7 +21,7 @@ uint64_t largest_fit(const struct analysis *analysis, const struct device_sheet 
 
 /* Holes between steps are harmless if the next step fills them. So they count only if they would
  * have made up for a request that failed, or if much was unused even at the peak. Even a few count
- * if all that the step needs would fit without them. */
+ * if all that the step needs would fit without them, unless a leak is what filled the rest. */
 static bool holes_do_harm(const struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     const struct device_sheet *sheet = &analysis->sheet_judged;
@@ -29,7 +29,8 @@ static bool holes_do_harm(const struct analysis *analysis) {
     bool failed = analysis->when == AT_FAILURE;
     uint64_t holes = sheet->split + (failed ? sheet->expandable : 0);
     uint64_t unused = excess(sheet->reserved, analysis->findings[FINDING_PEAK].bytes);
-    bool would_fit = failed && outlook->need + outlook->climb <= analysis->capacity;
+    bool would_fit = failed && !analysis->findings[FINDING_LEAK].bytes &&
+                     outlook->need + outlook->climb <= analysis->capacity;
     if (holes < max_u64(NOTABLE_BYTES,
                         percent_of(sheet->reserved, would_fit ? DECISIVE_PERCENT : SPLIT_PERCENT)))
         return false;

@@ -4,9 +4,10 @@
 
 #include "input/oom_log.h"
 #include "json_writer.h"
+#include "printable.h"
 
 /* The first message with a clear cause in full, and a line for each cause. There is a message. */
-void oom_print_text(const struct oom_log *log);
+void oom_print_text(FILE *to, const struct oom_log *log);
 
 void oom_put_json(struct writer to, const struct oom_log *log);
 

@@ -29,7 +29,7 @@ static const char *const remedies[CAUSE_COUNT] = {
                                "evaluation. If it fails only\n"
                                "later, something may be kept from each step, such as a loss that "
                                "is summed without .item():\n"
-                               "kintsu.assert_no_growth() names the line.",
+                               "`kintsu record` finds the line.",
     [CAUSE_FRAGMENTATION] = "Start the job with `kintsu run`, which joins the free pieces, or set\n"
                             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. empty_cache() does "
                             "not help: PyTorch had\n"
@@ -62,86 +62,83 @@ static const char *remedy_for(const struct oom_message *m, const struct oom_verd
     return "It is cut short. Give the whole message; PyTorch 2.3.0 ends it after \"GPU\" itself.";
 }
 
-static void print_line(uint64_t bytes, const char *meaning) {
-    if (oom_known(bytes)) (void)printf("  %11s  %s\n", units(bytes).text, meaning);
+static void print_line(FILE *to, uint64_t bytes, const char *meaning) {
+    if (oom_known(bytes)) SAY("  %11s  %s\n", units(bytes).text, meaning);
 }
 
-static void print_request(const struct oom_message *m) {
-    if (m->form == OOM_ABSURD) (void)puts("Asked for more than 1 EiB.");
+static void print_request(FILE *to, const struct oom_message *m) {
+    if (m->form == OOM_ABSURD) SAY("Asked for more than 1 EiB.\n");
     if (oom_known(m->requested)) {
-        (void)printf("Asked for %s", units(m->requested).text);
-        if (oom_known(m->device)) (void)printf(" on GPU %" PRIu64, m->device);
+        SAY("Asked for %s", units(m->requested).text);
+        if (oom_known(m->device)) SAY(" on GPU %" PRIu64, m->device);
         if (oom_known(m->allowed) && m->allowed < m->total)
-            (void)printf(", under a cap of %s", units(m->allowed).text);
-        (void)puts(".");
+            SAY(", under a cap of %s", units(m->allowed).text);
+        SAY(".\n");
     }
 }
 
-static void print_sheet(const struct oom_message *m, const struct oom_verdict *verdict) {
+static void print_sheet(FILE *to, const struct oom_message *m, const struct oom_verdict *verdict) {
     bool pools = oom_known(m->private_pools) && oom_known(m->allocated);
-    print_line(pools ? excess(m->allocated, m->private_pools) : m->allocated, "live tensors");
-    print_line(m->private_pools, "free, but kept for CUDA graphs and MemPools");
-    print_line(verdict->idle, "reserved by PyTorch, but in pieces that it could not use");
-    print_line(verdict->outside, "this process's context and other libraries");
-    if (verdict->others > ROUNDING_NOISE) print_line(verdict->others, "other processes");
+    print_line(to, pools ? excess(m->allocated, m->private_pools) : m->allocated, "live tensors");
+    print_line(to, m->private_pools, "free, but kept for CUDA graphs and MemPools");
+    print_line(to, verdict->idle, "reserved by PyTorch, but in pieces that it could not use");
+    print_line(to, verdict->outside, "this process's context and other libraries");
+    if (verdict->others > ROUNDING_NOISE) print_line(to, verdict->others, "other processes");
     if (!oom_known(verdict->outside))
-        print_line(verdict->foreign, "contexts, other libraries and other processes");
-    print_line(m->free, "free");
-    print_line(m->total, "in all");
+        print_line(to, verdict->foreign, "contexts, other libraries and other processes");
+    print_line(to, m->free, "free");
+    print_line(to, m->total, "in all");
 }
 
-static void print_caveats(const struct oom_message *m, const struct oom_verdict *verdict) {
+static void print_caveats(FILE *to, const struct oom_message *m,
+                          const struct oom_verdict *verdict) {
     if (verdict->bound == BOUND_HIDDEN)
-        (void)puts(
-            "The GPU had room, so something else set the limit, such as a memory fraction that\n"
-            "this release does not print.");
+        SAY("The GPU had room, so something else set the limit, such as a memory fraction that\n"
+            "this release does not print.\n");
     if (oom_known(m->allocated) && m->allocated > m->total)
-        (void)puts(
-            "More is allocated than the GPU has, so the driver has spilled into host memory.");
+        SAY("More is allocated than the GPU has, so the driver has spilled into host memory.\n");
     if (verdict->cause == CAUSE_OTHER_PROCESS && !oom_known(verdict->others))
-        (void)puts(
-            "The message does not say what this process uses, so it may be a library in it.");
+        SAY("The message does not say what this process uses, so it may be a library in it.\n");
     if (verdict->cause == CAUSE_FRAGMENTATION)
-        (void)puts(
-            "One message shows only that this request would have fitted. If live memory was\n"
-            "still growing, the job would fail a little later.");
+        SAY("One message shows only that this request would have fitted. If live memory was\n"
+            "still growing, the job would fail a little later.\n");
 }
 
-static void print_place(const struct oom_message *message) {
-    (void)printf("%s:%" PRIu32, printable(message->file, FOR_TERMINAL).text, message->line);
+static void print_place(FILE *to, const struct oom_message *message) {
+    SAY("%s:%" PRIu32, printable(message->file, FOR_TERMINAL).text, message->line);
 }
 
-static void print_all_causes(const struct oom_log *log) {
+static void print_all_causes(FILE *to, const struct oom_log *log) {
     const struct oom_message *first[CAUSE_COUNT] = {0};
     size_t counts[CAUSE_COUNT] = {0};
     for (size_t i = 0; i < oom_log_kept(log); i++) {
         enum oom_cause cause = oom_judge(&log->messages[i]).cause;
         if (!counts[cause]++) first[cause] = &log->messages[i];
     }
-    (void)printf("\nThere are %" PRIu64 " messages", log->found);
-    if (log->found > oom_log_kept(log)) (void)printf(". Of the first %zu", oom_log_kept(log));
-    (void)puts(":");
+    SAY("\nThere are %" PRIu64 " messages", log->found);
+    if (log->found > oom_log_kept(log)) SAY(". Of the first %zu", oom_log_kept(log));
+    SAY(":\n");
     for (enum oom_cause cause = 0; cause < CAUSE_COUNT; cause++) {
         if (!first[cause]) continue;
         const char *name = oom_cause_name(cause);
-        (void)printf("  %4zu %s, first at ", counts[cause], name ? name : "unclear");
-        print_place(first[cause]);
-        (void)puts("");
+        SAY("  %4zu %s, first at ", counts[cause], name ? name : "unclear");
+        print_place(to, first[cause]);
+        SAY("\n");
     }
 }
 
-void oom_print_text(const struct oom_log *log) {
+void oom_print_text(FILE *to, const struct oom_log *log) {
     const struct oom_message *message = log->messages;
     for (size_t i = oom_log_kept(log); i--;)
         if (oom_judge(&log->messages[i]).cause != CAUSE_UNCLEAR) message = &log->messages[i];
     struct oom_verdict verdict = oom_judge(message);
-    (void)printf("%s (", headlines[verdict.cause]);
-    print_place(message);
-    (void)puts(").\n");
-    print_request(message);
-    print_sheet(message, &verdict);
-    print_caveats(message, &verdict);
-    if (message->form != OOM_CUDA_CALL) (void)puts("");
-    (void)puts(remedy_for(message, &verdict));
-    if (log->found > 1) print_all_causes(log);
+    SAY("%s (", headlines[verdict.cause]);
+    print_place(to, message);
+    SAY(").\n\n");
+    print_request(to, message);
+    print_sheet(to, message, &verdict);
+    print_caveats(to, message, &verdict);
+    if (message->form != OOM_CUDA_CALL) SAY("\n");
+    SAY("%s\n", remedy_for(message, &verdict));
+    if (log->found > 1) print_all_causes(to, log);
 }

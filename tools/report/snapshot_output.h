@@ -3,11 +3,8 @@
 #define KINTSU_TOOLS_SNAPSHOT_OUTPUT_H
 
 #include "json_writer.h"
+#include "printable.h"
 #include "what_if.h"
-
-#include <stdio.h>
-
-#define SAY(...) (void)fprintf(to, __VA_ARGS__)
 
 struct device_report {
     const char *file;
