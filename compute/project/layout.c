@@ -1,0 +1,142 @@
+#include "layout.h"
+
+#include "kernels.h"
+
+#include <stdlib.h>
+
+static kintsu_status take(struct layout *layout, uint64_t bytes) {
+    layout->bytes = bytes;
+    layout->memory = calloc(bytes, 1);
+    return layout->memory ? KINTSU_OK : FAIL_NO_HOST_MEMORY();
+}
+
+/* A narrow result has room for several slots a column, which spares most of the turns. */
+static kintsu_status make_codes(const kintsu_projector_config *config, struct layout *layout) {
+    CHECK(take(layout, config->copies * config->inputs * sizeof(uint32_t)));
+    uint32_t width = (uint32_t)config->width;
+    uint32_t replicas = (uint32_t)least(SCATTER_FLOATS / SCATTER_MAX_ROWS / width, SCATTER_STEP);
+    layout->replicas = replicas = replicas ? replicas : 1;
+    uint32_t *codes = (uint32_t *)layout->memory;
+    uint16_t met[SCATTER_FLOATS] = {0};
+    for (uint64_t copy = 0; copy < config->copies; copy++) {
+        for (uint64_t first = 0; first < config->inputs; first += SCATTER_STEP) {
+            uint64_t end = least(first + SCATTER_STEP, config->inputs);
+            for (uint64_t i = first; i < end; i++) {
+                uint64_t entry = i * config->copies + copy;
+                uint32_t column = (uint32_t)config->buckets[entry];
+                uint32_t earlier = met[column]++;
+                *codes++ = (earlier % replicas * width + column) |
+                           (earlier / replicas + 1) << CODE_TURN_SHIFT |
+                           (config->signs[entry] < 0 ? CODE_NEGATIVE : 0);
+            }
+            for (uint64_t i = first; i < end; i++)
+                met[config->buckets[i * config->copies + copy]] = 0;
+        }
+    }
+    return KINTSU_OK;
+}
+
+struct placed {
+    uint64_t index, place;
+};
+
+static int compare_placed(const void *a, const void *b) {
+    uint64_t left = ((const struct placed *)a)->index;
+    uint64_t right = ((const struct placed *)b)->index;
+    return (left > right) - (left < right);
+}
+
+/* In rising order, a warp's reads share as many cache lines as they can. */
+static void sort_mask(const int64_t *mask, uint64_t length, struct placed *order, void *sorted) {
+    for (uint64_t i = 0; i < length; i++)
+        order[i] = (struct placed){(uint64_t)mask[i], i};
+    qsort(order, length, sizeof *order, compare_placed);
+    for (uint64_t i = 0; i < length; i++)
+        ((uint64_t *)sorted)[i] = order[i].index;
+}
+
+/* Appends SJLT's value number `value`, which the kernel finds at `position`, to its columns. */
+static void append(const kintsu_projector_config *config, const struct layout *layout,
+                   uint64_t value, uint64_t position) {
+    uint64_t *ends = (uint64_t *)layout->memory + 1;
+    uint64_t *entries = (uint64_t *)(layout->memory + layout->entries);
+    for (uint64_t entry = value * config->copies; entry < (value + 1) * config->copies; entry++)
+        entries[ends[config->buckets[entry]]++] = 2 * position + (config->signs[entry] < 0);
+}
+
+static kintsu_status append_product(const kintsu_projector_config *config,
+                                    const struct layout *layout) {
+    uint64_t inputs = config->kept_inputs;
+    uint64_t outputs = config->kept_outputs;
+    struct placed *order = malloc((inputs + outputs) * sizeof *order);
+    if (!order) return FAIL_NO_HOST_MEMORY();
+    sort_mask(config->input_mask, inputs, order, layout->memory + layout->input_mask);
+    sort_mask(config->output_mask, outputs, order + inputs, layout->memory + layout->output_mask);
+    for (uint64_t i = 0; i < outputs; i++)
+        for (uint64_t j = 0; j < inputs; j++)
+            append(config, layout, order[inputs + i].place * inputs + order[j].place,
+                   i * inputs + j);
+    free(order);
+    return KINTSU_OK;
+}
+
+static kintsu_status make_lists(const kintsu_projector_config *config, struct layout *layout) {
+    struct table_lengths lengths = shape_table_lengths(config);
+    bool factored = shape_is_factored(config);
+    layout->entry_count = config->buckets ? lengths.buckets : config->width;
+    layout->entries = (config->width + 1) * sizeof(uint64_t);
+    layout->output_mask = layout->entries + layout->entry_count * sizeof(uint64_t);
+    layout->input_mask = layout->output_mask + lengths.output_mask * sizeof(uint64_t);
+    CHECK(
+        take(layout, layout->input_mask + (factored ? lengths.input_mask * sizeof(uint64_t) : 0)));
+    uint64_t *starts = (uint64_t *)layout->memory;
+    if (!config->buckets) {
+        for (uint64_t i = 0; i < config->width; i++) {
+            starts[i + 1] = i + 1;
+            starts[config->width + 1 + i] = 2 * (uint64_t)config->input_mask[i];
+        }
+        return KINTSU_OK;
+    }
+
+    /* starts[i + 1] begins at column i's start, and appending moves it on to that column's end. */
+    for (uint64_t entry = 0; entry < lengths.buckets; entry++)
+        starts[config->buckets[entry] + 1]++;
+    for (uint64_t i = 0, start = 0; i < config->width; i++) {
+        uint64_t count = starts[i + 1];
+        starts[i + 1] = start;
+        start += count;
+    }
+    if (factored) return append_product(config, layout);
+    for (uint64_t i = 0; i < lengths.buckets / config->copies; i++)
+        append(config, layout, i, config->input_mask ? (uint64_t)config->input_mask[i] : i);
+    return KINTSU_OK;
+}
+
+static uint64_t matrix_bytes(uint64_t rows, uint64_t kept) {
+    return divide_up(rows, MATRIX_ROW_MULTIPLE) * MATRIX_ROW_MULTIPLE * kept * sizeof(float);
+}
+
+static void interleave(const float *matrix, uint64_t rows, uint64_t kept, void *to) {
+    for (uint64_t row = 0; row < rows; row++)
+        for (uint64_t i = 0; i < kept; i++)
+            ((float *)to)[(row / MATRIX_RUN * kept + i) * MATRIX_RUN + row % MATRIX_RUN] =
+                matrix[row * kept + i];
+}
+
+static kintsu_status make_matrices(const kintsu_projector_config *config, struct layout *layout) {
+    uint64_t inputs = config->inputs + config->bias;
+    layout->input_matrix = matrix_bytes(config->outputs, config->kept_outputs);
+    CHECK(take(layout, layout->input_matrix + matrix_bytes(inputs, config->kept_inputs)));
+    interleave(config->output_matrix, config->outputs, config->kept_outputs, layout->memory);
+    interleave(config->input_matrix, inputs, config->kept_inputs,
+               layout->memory + layout->input_matrix);
+    return KINTSU_OK;
+}
+
+kintsu_status layout_make(const kintsu_projector_config *config, struct layout *layout) {
+    *layout = (struct layout){0};
+    if (config->kind == KINTSU_LOGRA) return make_matrices(config, layout);
+    if (config->kind == KINTSU_SJLT && config->width <= SCATTER_FLOATS)
+        return make_codes(config, layout);
+    return make_lists(config, layout);
+}

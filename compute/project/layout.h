@@ -1,0 +1,21 @@
+/* The tables, rearranged as the kernels read them (kernels.h). */
+#ifndef KINTSU_PROJECT_LAYOUT_H
+#define KINTSU_PROJECT_LAYOUT_H
+
+#include "shape.h"
+
+/* One block of host memory, to be copied to the device. The offsets count bytes. */
+struct layout {
+    char *memory;
+    uint64_t bytes;
+    uint32_t replicas; /* If not zero, the block is the codes of a scatter_job. */
+    uint64_t entries;  /* Of a gather_job, whose starts come first in the block. */
+    uint64_t entry_count;
+    uint64_t output_mask, input_mask; /* FactGraSS's, sorted. The entries follow that order. */
+    uint64_t input_matrix;            /* LoGra's. The output matrix comes first in the block. */
+};
+
+/* The caller frees layout->memory, even after a failure. */
+kintsu_status layout_make(const kintsu_projector_config *config, struct layout *layout);
+
+#endif

@@ -1,0 +1,1 @@
+// What the kernels use of this is in cuda_runtime.h.

@@ -1,0 +1,142 @@
+// As much of CUDA as the projectors' kernels use, over emulator.hpp.
+#pragma once
+
+#include "emulator.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+extern "C" {
+#include "elements.h"
+}
+
+#define __global__
+#define __device__
+#define __host__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Like __shared__, this implies static storage, and may follow `extern`.
+#define __shared__ thread_local
+
+// Their alignment lets UndefinedBehaviorSanitizer see an access that would fault on a GPU.
+struct alignas(8) uint2 {
+    uint32_t x, y;
+};
+struct alignas(16) uint4 {
+    uint32_t x, y, z, w;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+
+using std::min;
+
+template <class T> T __ldg(const T *from) {
+    return *from;
+}
+inline float __uint_as_float(uint32_t bits) {
+    return __builtin_bit_cast(float, bits);
+}
+inline uint32_t __float_as_uint(float value) {
+    return __builtin_bit_cast(uint32_t, value);
+}
+inline float __fmul_rn(float a, float b) {
+    return a * b;
+}
+
+inline float widen(kintsu_dtype dtype, uint16_t bits) {
+    return float(element_get(&bits, dtype, 0));
+}
+inline uint16_t shorten(kintsu_dtype dtype, float value) {
+    uint16_t bits;
+    element_set(&bits, dtype, 0, value);
+    return bits;
+}
+#define __half2float(bits) widen(KINTSU_FLOAT16, bits)
+#define __float2half_rn(value) shorten(KINTSU_FLOAT16, value)
+#define __float2bfloat16_rn(value) shorten(KINTSU_BFLOAT16, value)
+#define __ushort_as_half(bits) (bits)
+#define __half_as_ushort(bits) (bits)
+#define __bfloat16_as_ushort(bits) (bits)
+
+#define __syncthreads() emulator::block_barrier(false)
+#define __syncthreads_or(vote) emulator::block_barrier(vote)
+
+inline float __shfl_xor_sync(unsigned, float value, int distance) {
+    const emulator::Words *lanes = emulator::exchange({{__float_as_uint(value)}});
+    return __uint_as_float(lanes[threadIdx.x % 32 ^ unsigned(distance)].at[0]);
+}
+
+// mma.m16n8k16. Lane 4g + q has rows g and g + 8 of A, column g of B, and of those the positions
+// 2q, 2q + 1, 2q + 8 and 2q + 9. It gets columns 2q and 2q + 1 of its rows.
+inline void emulate_mma(bool bfloat16, float (&c)[4], uint4 a, uint2 b) {
+    const emulator::Words *lanes = emulator::exchange({{a.x, a.y, a.z, a.w, b.x, b.y}});
+    auto value = [&](unsigned group, unsigned word, unsigned k) {
+        uint32_t bits = lanes[4 * group + k % 8 / 2].at[word] >> k % 2 * 16;
+        return widen(bfloat16 ? KINTSU_BFLOAT16 : KINTSU_FLOAT16, uint16_t(bits));
+    };
+    unsigned g = threadIdx.x % 32 / 4, q = threadIdx.x % 4;
+    for (unsigned i = 0; i < 4; i++)
+        for (unsigned k = 0; k < 16; k++)
+            c[i] += value(g, i / 2 + k / 8 * 2, k) * value(2 * q + i % 2, 4 + k / 8, k);
+}
+// That is the only assembly before compute capability 9.0, and these are its operands' names.
+#define asm(...) emulate_mma(std::strstr(#__VA_ARGS__, "bf16"), c, a, b)
+
+enum cudaError_t {
+    cudaSuccess,
+    cudaErrorInvalidValue
+};
+enum {
+    cudaLaunchAttributeProgrammaticStreamSerialization,
+    cudaFuncAttributeMaxDynamicSharedMemorySize
+};
+
+struct cudaLaunchAttribute {
+    int id;
+    struct {
+        int programmaticStreamSerializationAllowed;
+    } val;
+};
+
+struct cudaLaunchConfig_t {
+    dim3 gridDim, blockDim;
+    size_t dynamicSmemBytes;
+    kintsu_stream stream;
+    cudaLaunchAttribute *attrs;
+    unsigned numAttrs;
+};
+
+inline const char *cudaGetErrorString(cudaError_t) {
+    return "more shared memory was asked for or used than is allowed";
+}
+
+namespace projection {
+namespace {
+
+thread_local float4 shared[4096]; // What Turing allows a block.
+
+template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel, int, size_t bytes) {
+    return bytes <= sizeof shared ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+// A block finds NaNs in its shared memory, and must leave those beyond its size.
+template <class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Arguments...),
+                               Arguments... arguments) {
+    if (config->dynamicSmemBytes > sizeof shared) return cudaErrorInvalidValue;
+    auto *bytes = reinterpret_cast<unsigned char *>(shared);
+    std::memset(bytes, 0xff, sizeof shared);
+    emulator::run_grid(
+        config->gridDim.x, config->blockDim.x,
+        [&] { std::memset(bytes, 0xff, config->dynamicSmemBytes); }, [&] { kernel(arguments...); });
+    bool kept = std::all_of(bytes + config->dynamicSmemBytes, bytes + sizeof shared,
+                            [](unsigned char byte) { return byte == 0xff; });
+    return kept ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+} // namespace
+} // namespace projection
