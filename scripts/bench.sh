@@ -28,7 +28,7 @@ else
     echo "SKIPPED bench/jobs/compare.py: it needs a GPU, and the packages that it names"
 fi
 if [ "$driver" = cuda ] && python3 -c 'import kintsu, torch' 2>/dev/null; then
-    for benchmark in recording attribution/speed attribution/level; do
+    for benchmark in recording attribution/speed attribution/level attribution/projection; do
         python3 "bench/$benchmark.py" || status=$?
     done
 else

@@ -29,9 +29,9 @@ tidy() {
 }
 
 python_sources() {
-    $venv/bin/ruff check --quiet --no-cache bench python scripts tests &&
-        $venv/bin/ruff format --quiet --no-cache --diff bench python scripts tests &&
-        $venv/bin/mypy --cache-dir "$build/mypy" bench scripts python/kintsu
+    $venv/bin/ruff check --quiet --no-cache bench examples python scripts tests &&
+        $venv/bin/ruff format --quiet --no-cache --diff bench examples python scripts tests &&
+        $venv/bin/mypy --cache-dir "$build/mypy" bench examples scripts python/kintsu
 }
 
 shell_scripts() {

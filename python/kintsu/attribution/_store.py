@@ -1,0 +1,180 @@
+"""Writing a store of gradients. docs/gradients.md has the format."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+NPY_TYPES = {"float32": "<f4", "bfloat16": "<u2", "float16": "<f2"}
+# Room for any number of rows, and aligned for direct reads.
+HEADER_BYTES = 4096
+# A small store is read faster from the file cache. Beyond this size, a store is kept out of it.
+CACHED_BYTES = 1 << 30
+DROP_EVERY_BYTES = 64 << 20
+
+
+def npy_header(dtype: str, rows: int, columns: int) -> bytes:
+    fields = {"descr": NPY_TYPES[dtype], "fortran_order": False, "shape": (rows, columns)}
+    start = b"\x93NUMPY\x01\x00" + struct.pack("<H", HEADER_BYTES - 10)
+    return (start + repr(fields).encode()).ljust(HEADER_BYTES - 1) + b"\n"
+
+
+class StoreWriter:
+    """Appends rows to a new store, inside a `with` block.
+
+    `layers` gives each layer's width, in column order. `projector` must differ whenever the tables
+    do. The store is finished when the block ends. After an exception, its files are removed.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        layers: Mapping[str, int],
+        projector: str,
+        *,
+        dtype: Any = "float32",
+        overwrite: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self.layers = dict(layers)
+        self.projector = projector
+        self.dtype = str(dtype).removeprefix("torch.")
+        self.rows = 0
+        if self.dtype not in NPY_TYPES:
+            raise ValueError(f"kintsu: a store holds float32, bfloat16 or float16, not {dtype}")
+        if not self.layers or min(self.layers.values()) < 1:
+            raise ValueError("kintsu: a store needs at least one layer, and no width below 1")
+        self._overwrite = overwrite
+        self._columns = sum(self.layers.values())
+        self._data = self.path / "gradients.npy"
+        self._index = self.path / "store.json"
+        self._draft = self.path / "store.json.new"
+        self._end = self._dropped = HEADER_BYTES
+        self._file = self._folder = -1
+
+    def __enter__(self) -> StoreWriter:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            self._lock()
+            if self._index.exists():
+                if not self._overwrite:
+                    raise FileExistsError(
+                        f"kintsu: {self.path} holds a finished store. Pass overwrite=True"
+                    )
+                # No crash may leave the old description beside new rows.
+                self._index.unlink()
+                os.fsync(self._folder)
+            self._data.unlink(missing_ok=True)
+            self._file = os.open(self._data, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        except BaseException:
+            self._close()
+            raise
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        finished = False
+        try:
+            if kind is None:
+                self._finish()
+                finished = True
+        finally:
+            for file in () if finished else (self._index, self._draft, self._data):
+                with contextlib.suppress(OSError):
+                    file.unlink()
+            self._close()
+
+    def append(self, rows: Tensor) -> None:
+        """Write [samples, all layers' columns], from any device, in the store's type."""
+        import torch
+
+        if self._file < 0:
+            raise ValueError("kintsu: a StoreWriter takes rows only inside its `with` block")
+        if rows.dim() != 2 or rows.shape[1] != self._columns:
+            raise ValueError(
+                f"kintsu: rows has shape {tuple(rows.shape)}, not (samples, {self._columns})"
+            )
+        if not len(rows):
+            return
+        stored = rows.detach().to(getattr(torch, self.dtype))
+        finite = stored.isfinite()
+        if not finite.all():
+            row, column = divmod(int(finite.flatten().byte().argmin()), self._columns)
+            raise ValueError(
+                f"kintsu: row {self.rows + row} has {float(rows[row, column])} in layer "
+                f"{self._layer_at(column)!r}, which is not finite in {self.dtype}"
+            )
+        self._write(stored.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, self._end)
+        self._end += stored.nbytes
+        self.rows += len(rows)
+        if self._end - self._dropped >= DROP_EVERY_BYTES:
+            self._drop_pages()
+
+    def _layer_at(self, column: int) -> str:
+        for name, width in self.layers.items():
+            if column < width:
+                return name
+            column -= width
+        raise IndexError(column)
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileExistsError(f"kintsu: {self.path} is being written by another job") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+
+    def _write(self, data: memoryview, offset: int) -> None:
+        try:
+            while data:
+                written = os.pwrite(self._file, data, offset)
+                data, offset = data[written:], offset + written
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._data)) from None
+
+    def _drop_pages(self) -> None:
+        """This drops clean pages, and starts writing dirty ones, which the next call drops."""
+        if self._end > CACHED_BYTES:
+            os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_DONTNEED)
+        self._dropped = self._end
+
+    def _finish(self) -> None:
+        if not self.rows:
+            raise ValueError(f"kintsu: there were no samples for {self.path}")
+        self._write(memoryview(npy_header(self.dtype, self.rows, self._columns)), 0)
+        os.ftruncate(self._file, self._end)  # The caller may have survived a failed append.
+        os.fsync(self._file)
+        self._drop_pages()
+        description = {
+            "format": "kintsu-gradients",
+            "version": 1,
+            "rows": self.rows,
+            "dtype": self.dtype,
+            "layers": [{"name": name, "width": width} for name, width in self.layers.items()],
+            "projector": self.projector,
+        }
+        with self._draft.open("w") as file:
+            file.write(json.dumps(description, indent=1) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self._draft.replace(self._index)
+        os.fsync(self._folder)
+
+    def _close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
+        # A data loader's forked workers share the lock, so closing alone would not release it.
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._folder, fcntl.LOCK_UN)
+        os.close(self._folder)
+        self._file = self._folder = -1
