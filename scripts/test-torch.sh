@@ -1,8 +1,8 @@
 #!/bin/sh
 # test-torch.sh BUILD_DIR JOBS
 # Installs PyTorch and this package into .deps/torch, and runs tests/torch: on the GPU if there is
-# one, and otherwise over the simulated driver. Then runs tests/projection, on the GPU or the CPU,
-# and compiles the adapter for other PyTorch releases.
+# one, and otherwise over the simulated driver. Then runs attribution's tests, on the GPU or the
+# CPU, and compiles the adapter for other PyTorch releases.
 set -eu
 build=$(cd "$1" && pwd)
 cd "$(dirname "$0")/.."
@@ -21,5 +21,5 @@ elif [ -d "$simulated" ]; then
 else
     echo "SKIPPED tests/torch: they need a GPU, or the CUDA toolkit's headers to simulate one"
 fi
-"$venv/bin/python" -m pytest --quiet --numprocesses "$2" tests/projection
+"$venv/bin/python" -m pytest --quiet --numprocesses "$2" tests/projection tests/engine
 "$venv/bin/python" scripts/check_adapter.py 2.8.0 2.11.0 2.16.0

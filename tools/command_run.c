@@ -45,7 +45,7 @@ static bool add_recording(const char *wanted, struct problem *problem) {
 static bool date_the_run(struct problem *problem) {
     char now[24];
     (void)snprintf(now, sizeof now, "%" PRIu64, record_wall_ns());
-    return launch_set(problem, RECORD_RUN_VARIABLE, now);
+    return launch_set(problem, RECORD_RUN_VARIABLE, "%s", now);
 }
 
 /* False with no problem after --help. */

@@ -115,17 +115,19 @@ def our_way(folder: Path, layers: int, precision: str, rounds: int) -> tuple[Any
         if progress.done == progress.total:
             times.setdefault(progress.stage, []).append(progress.seconds)
 
-    options = {"layers": [WIDTH] * layers, "precision": precision, "progress": note}
-    inputs = [folder / name for name in ("train.npy", "queries.npy", "scores.npy")]
-    times["whole"] = [seconds(lambda: attribution.score(*inputs, **options)) for _ in range(rounds)]
+    options: dict[str, Any] = {"layers": [WIDTH] * layers, "precision": precision, "progress": note}
+    train, queries, out = (folder / name for name in ("train.npy", "queries.npy", "scores.npy"))
+    times["whole"] = [
+        seconds(lambda: attribution.score(train, queries, out, **options)) for _ in range(rounds)
+    ]
     for _ in range(rounds):
-        attribution.self_influence(inputs[0], **options)
+        attribution.self_influence(train, **options)
     times["solve"] = times["solve"][:rounds]  # The later ones made the inverses too.
-    return np.load(inputs[2]), {stage: statistics.median(each) for stage, each in times.items()}
+    return np.load(out), {stage: statistics.median(each) for stage, each in times.items()}
 
 
 def command_seconds(folder: Path, layers: int) -> float:
-    command = [Path(kintsu.__file__).parent / "bin/kintsu", "attribute", "--quiet"]
+    command = [str(Path(kintsu.__file__).parent / "bin/kintsu"), "attribute", "--quiet"]
     flags = f"--train train.npy --queries queries.npy --out scores.npy --layers {layers}x{WIDTH}"
     return seconds(lambda: subprocess.run([*command, *flags.split()], cwd=folder, check=True))
 

@@ -23,7 +23,7 @@ struct request {
 };
 
 /* Takes a zeroed one. Close it even after a failure. */
-kintsu_status request_open(struct request *request, const kintsu_attribution *job);
+kintsu_status request_open(struct request *request, const kintsu_attribution *given);
 void request_close(struct request *request);
 
 /* Whether a file of that size is to be kept out of the file cache. */

@@ -33,12 +33,13 @@ struct preconditioners {
     struct scope inverses; /* One block: all the layers' for each damping in turn. */
 };
 
-kintsu_status gather_grams(struct run *run, size_t group, const struct preconditioners *matrices);
+/* This and the next two take the index of a group. */
+kintsu_status gather_grams(struct run *run, size_t index, const struct preconditioners *matrices);
 
 /* Writes the group's columns of the probes, and makes the inverses if there is room for them. */
-kintsu_status solve_group(struct run *run, size_t group, const struct preconditioners *matrices);
+kintsu_status solve_group(struct run *run, size_t index, const struct preconditioners *matrices);
 
-kintsu_status apply_inverses(struct run *run, size_t group, const struct preconditioners *matrices);
+kintsu_status apply_inverses(struct run *run, size_t index, const struct preconditioners *matrices);
 kintsu_status sum_self_influence(struct run *run);
 kintsu_status score_all(struct run *run);
 

@@ -177,7 +177,7 @@ static kintsu_status read_chunks(struct cache *cache) {
 /* Batches that follow each other in one file become one run. */
 static kintsu_status join_batches(struct cache *cache) {
     struct store *store = cache->store;
-    store->runs = calloc(cache->batch_count, sizeof *store->runs);
+    store->runs = calloc(cache->batch_count + 1, sizeof *store->runs);
     if (!store->runs) return FAIL_NO_HOST_MEMORY();
     qsort(cache->batches, cache->batch_count, sizeof *cache->batches, by_row);
     struct run_of_rows *last = NULL;

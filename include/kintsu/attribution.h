@@ -7,7 +7,7 @@
 #ifndef KINTSU_ATTRIBUTION_H
 #define KINTSU_ATTRIBUTION_H
 
-#include "compute.h"
+#include "projection.h"
 
 #ifdef __cplusplus
 extern "C" {
