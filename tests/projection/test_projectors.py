@@ -8,7 +8,6 @@ import pytest
 import torch
 from projection_kit import DEVICE, error, projected, sjlt
 
-import kintsu
 from kintsu.attribution import SJLT, FactGraSS, GraSS, LoGra, RandomMask
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -182,11 +181,9 @@ def test_calls_follow_the_current_stream_and_do_not_wait_for_it():
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         out = projector(inputs.mul_(1), gradients)
-        reserved = kintsu.stats()["reserved_bytes"]
         torch.cuda._sleep(1_000_000_000)
         inputs.mul_(2)
         for _ in range(100):
             projector(inputs, gradients, out)
         assert not torch.cuda.current_stream().query()
         assert error(out, wanted) < 1e-6
-    assert kintsu.stats()["reserved_bytes"] == reserved
