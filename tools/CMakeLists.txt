@@ -7,7 +7,8 @@ kintsu_find_dependency(kintsu::zstd HEADER zstd.h NAMES zstd PACKAGE libzstd-dev
 include(page/embed.cmake)
 
 # Everything but main, so that tests can link it.
-file(GLOB sources CONFIGURE_DEPENDS *.c attribute/*.c input/*.c model/*.c page/*.c replay/*.c report/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c attribute/*.c doctor/*.c input/*.c model/*.c page/*.c
+     replay/*.c report/*.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(kintsu_tools STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/page_shell.c)
 target_include_directories(kintsu_tools PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

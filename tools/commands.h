@@ -8,6 +8,7 @@ enum exit_status command_run(int argc, char **argv);
 enum exit_status command_record(int argc, char **argv);
 enum exit_status command_report(int argc, char **argv);
 enum exit_status command_diff(int argc, char **argv);
+enum exit_status command_doctor(int argc, char **argv);
 enum exit_status command_replay(int argc, char **argv);
 enum exit_status command_attribute(int argc, char **argv);
 enum exit_status command_options(int argc, char **argv);

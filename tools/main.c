@@ -16,6 +16,7 @@ static const struct command {
     {"record", "start a program, and save snapshots of its PyTorch's memory", command_record},
     {"report", "say why GPU memory ran out, from a message, a log or a snapshot", command_report},
     {"diff", "say what grew between two snapshots", command_diff},
+    {"doctor", "say who holds the GPUs' memory now", command_doctor},
     {"replay", "run allocation traces through the allocator, with or without a GPU",
      command_replay},
     {"attribute", "score how much each training sample influenced each query", command_attribute},

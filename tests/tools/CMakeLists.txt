@@ -42,6 +42,13 @@ foreach(name test_snapshot_report test_what_if test_other_inputs)
     "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;KINTSU_PUBLIC_SNAPSHOTS=${KINTSU_PUBLIC_SNAPSHOTS}")
 endforeach()
 
+add_library(fake_nvml MODULE programs/fake_nvml.c)
+set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-nvml)
+add_test(NAME test_doctor COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_doctor.py)
+set_tests_properties(test_doctor PROPERTIES ENVIRONMENT
+  "KINTSU_COMMAND=$<TARGET_FILE:kintsu_command>;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-nvml")
+
 add_executable(stitched programs/stitched.c)
 target_link_libraries(stitched PRIVATE kintsu_sim)
 add_test(NAME test_page COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_page.py)
