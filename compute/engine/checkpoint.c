@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MAGIC "kintsuck"
@@ -17,7 +18,7 @@ struct header {
     char magic[8];
     uint64_t version;
     uint64_t job, plan; /* Their fingerprints. */
-    uint64_t budget, serial;
+    uint64_t budget, serial, stamp;
     struct cursor cursor;
     uint64_t held_bytes;
     uint64_t held_sum; /* Of the hashes of its pieces. */
@@ -114,6 +115,7 @@ uint64_t checkpoint_budget(struct run *run) {
 static bool examine(struct run *run, uint64_t serial, struct header *header) {
     struct saved saved = {0};
     if (open_saved(run, serial, &saved) && saved.header.plan == run->plan.fingerprint &&
+        files_exist(&run->files, saved.header.stamp) &&
         move_held(run, &saved, (struct held){.size = saved.header.held_bytes}, false) ==
             KINTSU_OK &&
         saved.held_sum == saved.header.held_sum)
@@ -130,14 +132,19 @@ kintsu_status checkpoint_find(struct run *run) {
     bool found_any = false;
     for (uint64_t i = 0; i < 2 && !restarts; i++)
         found_any |= examine(run, i, &headers[i]);
-    uint64_t serial = files_exist(&run->files) ? most(headers[0].serial, headers[1].serial) : 0;
+    uint64_t serial = most(headers[0].serial, headers[1].serial);
     CHECK(team_least(team, &serial));
     uint64_t all_have_it = headers[serial % 2].serial == serial;
     CHECK(team_least(team, &all_have_it));
     own->serial = all_have_it ? serial : 0;
     own->must_restore = own->serial != 0;
     own->due = clock_seconds() + run->request.job.checkpoint_ms / 1e3;
+    struct timespec now;
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    run->files.stamp = hash_bytes((uint64_t)getpid(), &now, sizeof now) >> 12;
+    CHECK(team_least(team, &run->files.stamp));
     if (own->serial) {
+        run->files.stamp = headers[serial % 2].stamp;
         own->resumed = headers[serial % 2].cursor;
         report_note(run, "going on from the checkpoint in %s", run->files.folder.text);
     } else if (found_any) {
@@ -189,9 +196,12 @@ kintsu_status checkpoint_save(struct run *run, struct cursor cursor, struct held
                                      .plan = run->plan.fingerprint,
                                      .budget = run->plan.budget,
                                      .serial = own->serial + 1,
+                                     .stamp = run->files.stamp,
                                      .cursor = cursor,
                                      .held_bytes = held.size}};
     memcpy(saved.header.magic, MAGIC, sizeof saved.header.magic);
+    CHECK(request_check_inputs(&run->request));
+    CHECK(device_finish(&run->device));
     CHECK(files_sync(&run->files));
     saved.file.path = files_own_path(&run->files, &run->request.team, "checkpoint-new");
     saved.file.descriptor =

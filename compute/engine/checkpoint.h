@@ -40,7 +40,7 @@ kintsu_status checkpoint_find(struct run *run);
 /* Sets the cursor for its phase. If the run resumes there, it also fills `held`. */
 kintsu_status checkpoint_restore(struct run *run, struct cursor *cursor, struct held held);
 
-/* A collective call. All work and all writes before the cursor are finished. */
+/* A collective call. All writes before the cursor are finished. */
 kintsu_status checkpoint_save(struct run *run, struct cursor cursor, struct held held);
 
 #endif

@@ -7,13 +7,16 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #define OUTPUTS 3
+#define STAMP_OFFSET 8
 #define FLUSH_BYTES (256 * MEBIBYTE)
 
 static void list_outputs(const struct request *request, const char *paths[OUTPUTS]) {
@@ -45,13 +48,8 @@ struct path files_own_path(const struct files *files, const kintsu_team *team, c
 
 /* ---- Before the run ---- */
 
-static bool is_file_of(const struct store *store, const struct stat *output) {
-    struct stat input;
-    for (size_t i = 0; i < store->file_count; i++)
-        if (stat(store->files[i], &input) == 0 && input.st_ino == output->st_ino &&
-            input.st_dev == output->st_dev)
-            return true;
-    return false;
+static bool is_an_input(const struct request *request, const char *path) {
+    return store_has_file(&request->train, path) || store_has_file(&request->queries, path);
 }
 
 kintsu_status files_check(const struct request *request) {
@@ -70,17 +68,22 @@ kintsu_status files_check(const struct request *request) {
         for (int other = 0; other < i; other++)
             if (strcmp(whole[i].text, whole[other].text) == 0)
                 return FAIL(KINTSU_ERR_ARGUMENT, "two outputs are both %s", paths[i]);
-        if (stat(paths[i], &status) != 0) continue;
-        if (!S_ISREG(status.st_mode))
+        if (stat(paths[i], &status) == 0 && !S_ISREG(status.st_mode))
             return FAIL(KINTSU_ERR_FILE, "cannot write %s: it is there, and is no ordinary file",
                         paths[i]);
-        if (is_file_of(&request->train, &status) || is_file_of(&request->queries, &status))
-            return FAIL(KINTSU_ERR_ARGUMENT, "the output %s is one of the inputs", paths[i]);
+        if (is_an_input(request, paths[i]) ||
+            is_an_input(request, with_suffix(paths[i], ".partial").text))
+            return FAIL(KINTSU_ERR_ARGUMENT,
+                        "the output %s, or that with .partial, is one of the inputs", paths[i]);
     }
     return KINTSU_OK;
 }
 
 /* A file system that has no locks does without. */
+static bool is_ours(int descriptor) {
+    return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
 kintsu_status files_claim(struct files *files, const struct request *request) {
     const char *paths[OUTPUTS];
     list_outputs(request, paths);
@@ -91,7 +94,7 @@ kintsu_status files_claim(struct files *files, const struct request *request) {
     struct path path = files_own_path(files, &request->team, "lock");
     files->lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (files->lock < 0) return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", path.text);
-    files->has_lock = flock(files->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+    files->has_lock = is_ours(files->lock);
     if (files->has_lock) return KINTSU_OK;
     (void)close(files->lock);
     return FAIL(KINTSU_ERR_BUSY, "another run is writing %s", first);
@@ -140,37 +143,71 @@ void files_describe(struct files *files, const struct request *request, const st
         all[i].bypasses_cache = request_bypasses_cache(request, all[i].bytes);
 }
 
-bool files_exist(const struct files *files) {
+static bool has_stamp(const struct file *file, uint64_t stamp) {
+    uint64_t found = 0;
+    int descriptor = open(file->path.text, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return false;
+    bool read = pread(descriptor, &found, sizeof found, STAMP_OFFSET) == sizeof found;
+    (void)close(descriptor);
+    return read && found == stamp;
+}
+
+bool files_exist(const struct files *files, uint64_t stamp) {
     for (const struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
         struct stat status;
         if (file->bytes && (stat(file->path.text, &status) != 0 ||
-                            (uint64_t)status.st_size != header_bytes(file) + file->bytes))
+                            (uint64_t)status.st_size != header_bytes(file) + file->bytes ||
+                            (file->final_path && !has_stamp(file, stamp))))
             return false;
     }
     return true;
 }
 
-/* The header stays zeros until the end, so that nothing can load a part by mistake. */
-static kintsu_status open_file(struct file *file, bool creates) {
-    off_t size = (off_t)(header_bytes(file) + file->bytes);
-    if (creates) (void)unlink(file->path.text);
+/* A run with another first output may have this one too, so its first rank locks each. */
+static kintsu_status open_file(struct file *file, bool owns) {
     file->descriptor =
-        open(file->path.text, O_RDWR | O_CLOEXEC | (creates ? O_CREAT | O_EXCL : 0), 0666);
-    file->is_open = file->descriptor >= 0;
-    if (!file->is_open) return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
-    if (!creates || fallocate(file->descriptor, 0, 0, size) == 0 ||
-        (errno != ENOSPC && errno != EDQUOT && ftruncate(file->descriptor, size) == 0))
+        open(file->path.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | (owns ? O_CREAT : 0), 0666);
+    if (file->descriptor < 0) return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
+    file->is_open = !owns || is_ours(file->descriptor);
+    if (file->is_open) return KINTSU_OK;
+    (void)close(file->descriptor);
+    return FAIL(KINTSU_ERR_BUSY, "another run is writing %s", file->path.text);
+}
+
+/* Until the end the header is zeros but for the stamp, so that nothing can load a part by mistake.
+ */
+static kintsu_status start_file(struct file *file, uint64_t stamp) {
+    off_t size = (off_t)(header_bytes(file) + file->bytes);
+    if (ftruncate(file->descriptor, 0) == 0 &&
+        (fallocate(file->descriptor, 0, 0, size) == 0 ||
+         (errno != ENOSPC && errno != EDQUOT && ftruncate(file->descriptor, size) == 0)) &&
+        (!file->final_path ||
+         pwrite(file->descriptor, &stamp, sizeof stamp, STAMP_OFFSET) == sizeof stamp))
         return KINTSU_OK;
     return FAIL(KINTSU_ERR_FILE, "cannot write the %" PRIu64 " bytes of %s: %m", (uint64_t)size,
                 file->path.text);
 }
 
+/* An NFS client may write back all of a cached page, with its stale copy of another rank's bytes.
+ * Direct writes go byte for byte there. */
+static void keep_ranks_apart(const struct file *file) {
+    struct statfs system;
+    if (fstatfs(file->descriptor, &system) == 0 && system.f_type == NFS_SUPER_MAGIC)
+        (void)fcntl(file->descriptor, F_SETFL, O_DIRECT);
+}
+
 kintsu_status files_open(struct files *files, const kintsu_team *team, bool fresh) {
-    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
-        if (file->bytes && (!file->final_path || !team->rank)) CHECK(open_file(file, fresh));
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
+        if (!file->bytes || (file->final_path && team->rank)) continue;
+        CHECK(open_file(file, true));
+        if (fresh) CHECK(start_file(file, files->stamp));
+    }
     CHECK(team_meet(team));
-    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
-        if (file->bytes && !file->is_open) CHECK(open_file(file, false));
+    for (struct file *file = files->all; file < files->all + OUTPUTS; file++) {
+        if (!file->final_path) continue;
+        if (!file->is_open) CHECK(open_file(file, false));
+        if (team->size > 1) keep_ranks_apart(file);
+    }
     return KINTSU_OK;
 }
 
@@ -250,8 +287,18 @@ kintsu_status files_publish(struct files *files, const kintsu_team *team) {
             return FAIL(KINTSU_ERR_FILE, "cannot rename %s to %s: %m", file->path.text,
                         file->final_path);
         sync_folder_of(file->final_path);
+        file->path = (struct path){""}; /* That name may be another run's from now on. */
     }
     return team_meet(team);
+}
+
+static bool is_own_name(const char *name) {
+    static const char *const names[] = {".lock",          ".self",         ".queries",
+                                        ".parts",         ".checkpoint-0", ".checkpoint-1",
+                                        ".checkpoint-new"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (strcmp(name, names[i]) == 0) return true;
+    return false;
 }
 
 /* The first rank also removes what an earlier, larger team left. The last to go takes the folder.
@@ -261,7 +308,7 @@ static void remove_own_files(const struct files *files, const kintsu_team *team)
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         char *end;
         unsigned long rank = strtoul(entry->d_name, &end, 10);
-        if (end > entry->d_name && *end == '.' &&
+        if (end > entry->d_name && is_own_name(end) &&
             (rank == team->rank || (!team->rank && rank >= team->size)))
             (void)unlinkat(dirfd(folder), entry->d_name, 0);
     }
@@ -271,8 +318,9 @@ static void remove_own_files(const struct files *files, const kintsu_team *team)
 void files_close(struct files *files, const kintsu_team *team, bool removes) {
     if (!files->has_lock) return;
     for (struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
-        if (file->is_open) (void)close(file->descriptor);
+        if (!file->is_open) continue;
         if (removes && file->final_path && !team->rank) (void)unlink(file->path.text);
+        (void)close(file->descriptor);
     }
     (void)close(files->lock);
     if (!removes) return;

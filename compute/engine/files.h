@@ -35,6 +35,7 @@ struct files {
     struct path folder;
     int lock;
     bool has_lock;
+    uint64_t stamp; /* Tells the outputs that this run began from any other's. */
     struct file all[FILE_KINDS];
 };
 
@@ -46,8 +47,8 @@ kintsu_status files_claim(struct files *files, const struct request *request);
 
 void files_describe(struct files *files, const struct request *request, const struct plan *plan);
 
-/* Whether all are there, with their sizes. */
-bool files_exist(const struct files *files);
+/* Whether all are there, with their sizes, and the outputs with that stamp. */
+bool files_exist(const struct files *files, uint64_t stamp);
 
 /* A collective call. With `fresh` they are made anew, with their space taken where that can be
  * done.

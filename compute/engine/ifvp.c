@@ -2,6 +2,7 @@
 #include "numbers.h"
 #include "pass.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define SUMMED_ROWS 4096
@@ -70,7 +71,7 @@ static kintsu_status write_ifvp(const struct chunk *chunk, const struct piece *p
                       pitch, window->width, piece);
 }
 
-/* A row's product with itself also shows whether its IFVP has overflowed. */
+/* A row's product with itself also shows whether its IFVP has overflowed, or is mere noise. */
 static kintsu_status write_self_part(const struct chunk *chunk, const struct piece *piece) {
     struct run *run = chunk->pass->run;
     const struct request *request = &run->request;
@@ -78,6 +79,12 @@ static kintsu_status write_self_part(const struct chunk *chunk, const struct pie
     uint64_t dampings = request->job.damping_count;
     uint64_t row = inverses->index * request->most_own_rows + chunk->first_row - request->first_row;
     CHECK(check_finite(chunk, piece, dampings));
+    for (uint64_t i = 0; i < piece->count; i++)
+        if (((const float *)piece->data)[i] < 0)
+            return FAIL(KINTSU_ERR_DATA,
+                        "rounding has made the self-influence of row %" PRIu64
+                        " negative: raise the damping or the precision",
+                        chunk->first_row + (piece->first + i) / dampings);
     if (!request->needs_self) return KINTSU_OK;
     return write_rows(&run->files.all[FILE_SELF_PARTS], row * dampings, dampings, dampings, piece);
 }

@@ -26,6 +26,8 @@ struct request {
 kintsu_status request_open(struct request *request, const kintsu_attribution *given);
 void request_close(struct request *request);
 
+kintsu_status request_check_inputs(const struct request *request);
+
 /* Whether a file of that size is to be kept out of the file cache. */
 bool request_bypasses_cache(const struct request *request, uint64_t bytes);
 

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#define SLIGHT_DAMPING 0.01
+
 double clock_seconds(void) {
     struct timespec now;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
@@ -81,6 +83,16 @@ static uint64_t usual_budget(const struct run *run) {
 
 static kintsu_status open_request(struct run *run, const kintsu_attribution *job) {
     CHECK(request_open(&run->request, job));
+    const kintsu_attribution *own = &run->request.job;
+    bool is_slight = false;
+    for (size_t i = 0; i < own->damping_count; i++)
+        is_slight |= own->dampings[i] < SLIGHT_DAMPING;
+    if (is_slight && own->precision != KINTSU_PRECISION_FP32 &&
+        !(own->flags & KINTSU_ATTRIBUTE_ABSOLUTE_DAMPING))
+        report_note(run,
+                    "a damping under %g magnifies the rounding of tf32 and bf16 until it can swamp "
+                    "the results",
+                    SLIGHT_DAMPING);
     const struct store *stores[] = {&run->request.train, &run->request.queries};
     for (int i = 0; i < 2; i++)
         if (stores[i]->has_holes)
@@ -141,6 +153,7 @@ static kintsu_status work(struct run *run) {
     }
     if (run->request.needs_self) CHECK(sum_self_influence(run));
     if (run->request.probes) CHECK(score_all(run));
+    CHECK(request_check_inputs(&run->request));
     return files_publish(&run->files, &run->request.team);
 }
 

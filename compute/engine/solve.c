@@ -9,6 +9,9 @@
 /* Below this share of its diagonal entry, a pivot is no more than the rounding of a float32 sum. */
 #define LEAST_PIVOT 0x1p-22
 
+/* Of a diagonal. Below it, float32 has lost digits of the terms. */
+#define LEAST_MEAN 0x1p-120
+
 /* Ranks add their matrices in pieces of this many. */
 #define SHARED_ELEMENTS (UINT64_C(1) << 20)
 
@@ -206,6 +209,11 @@ static kintsu_status solve_layer(struct solver *solver) {
         trace += solver->diagonal[i];
     if (!isfinite(trace))
         return FAIL(KINTSU_ERR_DATA, "the gradients of %s are so large that their squares overflow",
+                    layer_text(&request->train, solver->layer).text);
+    if (request->gram_dtype != KINTSU_FLOAT64 && trace > 0 &&
+        trace / (double)solver->width < LEAST_MEAN)
+        return FAIL(KINTSU_ERR_DATA,
+                    "the gradients of %s are so small that their squares underflow",
                     layer_text(&request->train, solver->layer).text);
     for (solver->damping = 0; solver->damping < request->job.damping_count; solver->damping++) {
         CHECK(factor(solver, trace / (double)solver->width));

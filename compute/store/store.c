@@ -64,16 +64,32 @@ kintsu_status store_check_shape(const struct store *store, uint64_t rows) {
     return KINTSU_OK;
 }
 
-/* Writers size a file before they fill it, so one that was cut off has a hole, which reads as
- * zeros.
- */
+/* Writers size a file before they fill it, so one that was cut off has holes, which read as zeros.
+ * A hole is whole blocks, so it may lack up to one at each end of a row. */
 static bool lacks_a_row(int descriptor, const struct stat *status, uint64_t row_bytes) {
-    if ((uint64_t)status->st_blocks * 512 >= (uint64_t)status->st_size) return false;
-    off_t hole = lseek(descriptor, 0, SEEK_HOLE);
-    if (hole < 0 || hole >= status->st_size) return false;
-    off_t data = lseek(descriptor, hole, SEEK_DATA);
-    return data < 0 ? (uint64_t)(status->st_size - hole) >= row_bytes
-                    : (uint64_t)(data - hole) >= 2 * row_bytes;
+    for (off_t data = 0; data < status->st_size;) {
+        off_t hole = lseek(descriptor, data, SEEK_HOLE);
+        if (hole < 0 || hole >= status->st_size) break;
+        data = lseek(descriptor, hole, SEEK_DATA);
+        if (data <= hole) data = status->st_size;
+        if ((uint64_t)(data - hole + 2 * status->st_blksize) > row_bytes) return true;
+    }
+    return false;
+}
+
+static uint64_t hash_file(uint64_t hash, const struct stat *status) {
+    uint64_t facts[] = {(uint64_t)status->st_size, status->st_ino, (uint64_t)status->st_mtim.tv_sec,
+                        (uint64_t)status->st_mtim.tv_nsec};
+    return hash_bytes(hash, facts, sizeof facts);
+}
+
+kintsu_status store_check_unchanged(const struct store *store) {
+    uint64_t hash = 0;
+    struct stat status;
+    for (size_t i = 0; i < store->file_count && stat(store->files[i], &status) == 0; i++)
+        hash = hash_file(hash, &status);
+    if (hash == store->fingerprint) return KINTSU_OK;
+    return FAIL(KINTSU_ERR_DATA, "%s has changed since the run began", store->name);
 }
 
 kintsu_status store_add_file(struct store *store, const char *path, uint64_t offset,
@@ -95,9 +111,7 @@ kintsu_status store_add_file(struct store *store, const char *path, uint64_t off
                     " %s take %" PRIu64,
                     path, size < expected ? "short" : "long", size, rows, store->width,
                     dtype_name(store->dtype), expected);
-    uint64_t facts[] = {size, status.st_ino, (uint64_t)status.st_mtim.tv_sec,
-                        (uint64_t)status.st_mtim.tv_nsec};
-    store->fingerprint = hash_bytes(store->fingerprint, facts, sizeof facts);
+    store->fingerprint = hash_file(store->fingerprint, &status);
     store->files[store->file_count] = strdup(path);
     return store->files[store->file_count++] ? KINTSU_OK : FAIL_NO_HOST_MEMORY();
 }
@@ -115,13 +129,29 @@ kintsu_status store_open_raw(struct store *store, const char *path, uint64_t row
     return store_set_file(store, path, 0);
 }
 
+static const struct {
+    const char *file;
+    kintsu_status (*open)(struct store *store, json_object *about);
+} kinds[] = {{"store.json", own_store_open},
+             {"batch_metadata.json", dattri_open},
+             {"info.json", bergson_open}};
+
+static bool is_same_file(const char *path, const struct stat *other) {
+    struct stat own;
+    return stat(path, &own) == 0 && own.st_ino == other->st_ino && own.st_dev == other->st_dev;
+}
+
+bool store_has_file(const struct store *store, const char *path) {
+    struct stat status;
+    if (!store->file_count || stat(path, &status) != 0) return false;
+    for (size_t i = 0; i < store->file_count; i++)
+        if (is_same_file(store->files[i], &status)) return true;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (is_same_file(path_in(store->name, kinds[i].file).text, &status)) return true;
+    return false;
+}
+
 static kintsu_status open_folder(struct store *store) {
-    static const struct {
-        const char *file;
-        kintsu_status (*open)(struct store *store, json_object *about);
-    } kinds[] = {{"store.json", own_store_open},
-                 {"batch_metadata.json", dattri_open},
-                 {"info.json", bergson_open}};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
         struct path path = path_in(store->name, kinds[i].file);
         if (access(path.text, F_OK) != 0 && errno == ENOENT) continue;

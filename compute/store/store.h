@@ -48,6 +48,11 @@ struct store {
 kintsu_status store_open(struct store *store, const kintsu_gradients *gradients, const char *role);
 void store_close(struct store *store);
 
+/* Its files are opened again for each pass, so they could have been replaced. */
+kintsu_status store_check_unchanged(const struct store *store);
+
+bool store_has_file(const struct store *store, const char *path);
+
 /* Makes a store of a headerless file that the caller has written. */
 kintsu_status store_open_raw(struct store *store, const char *path, uint64_t rows, uint64_t width);
 

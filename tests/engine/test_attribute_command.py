@@ -163,6 +163,7 @@ def damage_checkpoint():
     [
         damage_checkpoint,
         lambda: os.truncate("out/s.npy.partial", 300),
+        lambda: Path("out/s.npy.partial").write_bytes(bytes(256 + 4 * 3001 * 9)),
         lambda: np.save("train.npy", TRAIN[::-1]),
     ],
 )
@@ -195,12 +196,14 @@ def test_a_full_disk_is_an_error_and_then_the_run_goes_on():
 def test_a_second_run_on_the_same_output_is_refused():
     flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
     with subprocess.Popen(kit.command(*flags, "-q")) as first:
-        while not Path("out/s.npy.partial").exists():
+        while not list(Path("out").glob("s.npy.work/0.checkpoint-[01]")):
             time.sleep(0.002)
         first.send_signal(signal.SIGSTOP)
         second = run(*flags)
+        third = run(*INPUTS, "--out", "out/other.npy", "--self-influence", "out/s.npy")
         first.kill()
-    assert (second.returncode, "another run is writing" in second.stderr) == (2, True)
+    for ended in (second, third):
+        assert (ended.returncode, "another run is writing" in ended.stderr) == (2, True)
     assert Path("out/s.npy.partial").exists()
 
 

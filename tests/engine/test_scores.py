@@ -155,6 +155,17 @@ def test_a_singular_layer_is_named():
         score(train, damping=0)
 
 
+def test_results_that_are_only_rounding_are_an_error():
+    rows = np.random.default_rng(0).standard_normal((100, 256))
+    with (
+        pytest.warns(UserWarning, match="magnifies"),
+        pytest.raises(ValueError, match=r"negative|singular"),
+    ):
+        score(rows, rows, layers=[256], precision="bf16", cosine=True, damping=1e-5)
+    with pytest.raises(ValueError, match="layer 0 are so small"):
+        score(rows * 1e-20, rows, layers=[256], precision="tf32")
+
+
 def test_overflow_is_an_error():
     with pytest.raises(ValueError, match="layer 0 are so large"):
         score(TRAIN * np.float32(1e25), precision="tf32")

@@ -197,12 +197,39 @@ def test_a_bad_npy_file(tmp_path):
             score(TRAIN, path, layers=LAYERS)
 
 
-def test_rows_that_were_never_written_get_a_warning(tmp_path):
-    store = write_bergson(tmp_path, TRAIN, base_dtype="float32")
-    os.truncate(store / "gradients.bin", 4096)
-    os.truncate(store / "gradients.bin", TRAIN.nbytes)
+@pytest.mark.parametrize("unwritten", [[15], [3, 8, 9, 10]])
+def test_rows_that_were_never_written_get_a_warning(tmp_path, unwritten):
+    rows = np.lib.format.open_memmap(tmp_path / "train.npy", "w+", np.float32, (16, 8192))
+    with (tmp_path / "train.npy").open("r+b") as file:
+        for row in set(range(16)) - set(unwritten):
+            os.pwrite(file.fileno(), np.ones(8192, np.float32), rows.offset + row * 32768)
     with pytest.warns(UserWarning, match="never written"):
-        score(store)
+        score(tmp_path / "train.npy", np.ones(8192), precondition=False)
+
+
+def test_an_input_that_changes_during_the_run_is_an_error(tmp_path):
+    path = tmp_path / "queries.npy"
+    np.save(path, QUERIES)
+
+    def replace(progress):
+        if progress.stage == "gram":
+            np.save(path, TRAIN)
+
+    with pytest.raises(ValueError, match=r"queries\.npy has changed"):
+        score(TRAIN, path, layers=LAYERS, progress=replace)
+
+
+def test_no_file_of_the_users_is_lost(tmp_path):
+    store = write_own(tmp_path / "store", TRAIN)
+    with (tmp_path / "q.npy.partial").open("wb") as file:
+        np.save(file, QUERIES)
+    for out in (store / "store.json", tmp_path / "q.npy"):
+        with pytest.raises(ValueError, match="is one of the inputs"):
+            score(store, tmp_path / "q.npy.partial", out=out)
+    (tmp_path / "s.npy.work").mkdir()
+    (tmp_path / "s.npy.work/2024.notes").touch()
+    score(store, tmp_path / "q.npy.partial", out=tmp_path / "s.npy")
+    assert [path.name for path in (tmp_path / "s.npy.work").iterdir()] == ["2024.notes"]
 
 
 def cached_bytes(path):
