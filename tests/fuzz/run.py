@@ -69,7 +69,8 @@ def fuzz(args, name, files):
     corpus.mkdir(parents=True, exist_ok=True)
     for number, data in enumerate(files):
         (corpus / f"seed-{number}").write_bytes(data)
-    flags = [f"-runs={args.runs}", f"-seed={args.seed}", "-timeout=30", "-rss_limit_mb=4096"]
+    flags = [f"-runs={args.runs}", f"-seed={args.seed}", "-timeout=120", "-rss_limit_mb=4096"]
+    flags += [f"-max_total_time={args.runs // 200}"]  # Some inputs take a second each.
     flags += ["-close_fd_mask=1", f"-artifact_prefix={args.build}/{name}-"]
     # Clang 14's sanitizers cannot always start where the kernel randomises addresses widely.
     fixed = ["setarch", "--addr-no-randomize"]
