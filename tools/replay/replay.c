@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define EVENTS_PER_CLOCK 16
+#define EVENTS_PER_CLOCK 64
 
 const char *const replay_allocator_names[ALLOCATOR_COUNT] = {
     [ALLOCATOR_KINTSU] = "kintsu",
@@ -118,7 +118,7 @@ static bool play_event(struct run *run, const struct trace_event *event) {
 
 static bool is_in_time(struct run *run, uint32_t event) {
     double deadline = run->config->deadline;
-    return deadline <= 0 || event % EVENTS_PER_CLOCK || now_seconds() < deadline ||
+    return deadline <= 0 || event % EVENTS_PER_CLOCK || thread_seconds() < deadline ||
            trouble(run->problem, "the replay takes too long");
 }
 

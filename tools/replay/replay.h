@@ -20,7 +20,7 @@ struct replay_config {
     const struct target_kind *target;
     uint64_t limit;    /* Zero leaves the limit to the options. */
     uint64_t capacity; /* Of the simulated device. Zero makes it ample for the trace. */
-    double deadline;   /* For kintsu, by now_seconds. Zero for none. */
+    double deadline;   /* For kintsu, by thread_seconds. Zero for none. */
     bool plain_streams;
     bool verify;
     struct planted_fault fault;

@@ -112,7 +112,7 @@ static void enter(struct contest *contest, const struct snapshot *snapshot,
     search->config = (struct replay_config){.allocator = allocator,
                                             .max_split_size = max_split_size,
                                             .target = &target_sim,
-                                            .deadline = now_seconds() + KINTSU_SECONDS};
+                                            .deadline = thread_seconds() + KINTSU_SECONDS};
 }
 
 /* In order of how little they ask of the user. */
