@@ -33,6 +33,7 @@ endif()
 
 add_subdirectory(packaging)
 if(KINTSU_BUILD_COMMAND)
+  add_subdirectory(engine)
   add_subdirectory(projection)
   add_subdirectory(tools)
   add_subdirectory(fuzz)

@@ -17,7 +17,7 @@ kintsu_add_test(test_projection_memory test_projection_memory.c)
 target_link_libraries(test_projection_memory PRIVATE kintsu_attribution_static)
 
 if(KINTSU_HAVE_CUDA)
-  # For scripts/sanitize-projection.sh.
+  # For scripts/sanitize-kernels.sh.
   add_projection_program(test_projection_exact test_projection.c place.c reference.c exact_blocks.c)
   foreach(name test_projection test_projection_exact)
     target_compile_definitions(${name} PRIVATE HAVE_CUDA)

@@ -1,6 +1,7 @@
 #include "place.h"
 
-#include <check.h>
+#include "support/harness.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -28,7 +29,7 @@ static bool on_host(int device) {
 
 bool place_has_gpu(void) {
 #ifdef HAVE_CUDA
-    return access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+    return harness_has_gpu();
 #else
     return false;
 #endif

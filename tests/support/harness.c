@@ -4,11 +4,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define EXIT_ALL_SKIPPED 77
 
 /* In shared memory, because tests run in forked children. */
 static atomic_int *skip_count;
+
+bool harness_has_gpu(void) {
+    return access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+}
 
 void harness_skip(const char *what, const char *why) {
     (void)printf("SKIPPED %s: %s\n", what, why);

@@ -7,6 +7,7 @@
 #define KINTSU_TESTS_HARNESS_H
 
 #include <check.h>
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,6 +19,9 @@ Suite *test_suite(void);
 /* Prints "SKIPPED what: why", and counts it. Call it from test_suite() for tests that are left
  * out, or once from a test, which must then return. */
 void harness_skip(const char *what, const char *why);
+
+/* Asks nothing of CUDA, which the tests' processes could not use after their parent had. */
+bool harness_has_gpu(void);
 
 #ifdef __cplusplus
 }
