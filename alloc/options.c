@@ -31,6 +31,8 @@ static const struct option_row rows[OPT_COUNT] = {
                              .help = "Longest such wait; 0 never waits below the limit"},
     [OPT_STREAM_AFFINITY] = {"stream_affinity", OPTION_SWITCH, .start_only = true, .max = 1,
                              .help = "Keep freed memory on its stream until a trim or the limit"},
+    [OPT_SUMMARY] = {"summary", OPTION_SWITCH, .initial = 1, .max = 1,
+                     .help = "Under `kintsu run`, print the peak and the leaks at exit"},
     [OPT_RECORD] = {"record", OPTION_PATH, .max = 1,
                     .help = "Record every event to this file, for `kintsu report`"},
     [OPT_RECORD_SIGNAL] = {"record_signal", OPTION_SIGNAL, .initial = 1, .max = 2,
