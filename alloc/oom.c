@@ -3,6 +3,7 @@
 #include "block.h"
 #include "core.h"
 #include "sheet.h"
+#include "site.h"
 #include "units.h"
 
 #include <dlfcn.h>
@@ -98,7 +99,10 @@ const char *kintsu_describe_site(const void *site, char *text, size_t capacity) 
     /* A return address: the byte before it is in the call, and so on the caller's line. */
     uintptr_t call = (uintptr_t)site - 1;
     const char *line = origin_describe(site);
-    if (line)
+    const struct site_name *name = site_name(site);
+    if (name)
+        (void)snprintf(text, capacity, "%s:%d", name->file, name->line);
+    else if (line)
         (void)snprintf(text, capacity, "%s", line);
     else if (!site || !dladdr(as_pointer(call), &info) || !info.dli_fname)
         (void)snprintf(text, capacity, "%#" PRIxPTR, (uintptr_t)site);

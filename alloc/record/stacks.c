@@ -1,5 +1,7 @@
 #include "stacks.h"
 
+#include "../site.h"
+
 #include <errno.h>
 #include <execinfo.h>
 #include <limits.h>
@@ -15,8 +17,9 @@ void native_stack_capture(struct native_stack *stack, const void *site, int max_
     int saved_errno = errno;
     int count = max_depth > 1 ? backtrace(found, OWN_FRAMES + max_depth) : 0;
     errno = saved_errno;
+    const void *address = site_address(site);
     int next = 0;
-    while (next < count && found[next++] != site) {
+    while (next < count && found[next++] != address) {
     }
     stack->frames[0] = site;
     for (stack->depth = 1; next < count && stack->depth < max_depth; next++)
@@ -39,16 +42,20 @@ static uint64_t define_module(struct record_writer *writer, const struct module 
 }
 
 static uint64_t define_native_frame(struct record_writer *writer, const struct modules *modules,
-                                    uintptr_t address) {
-    uint64_t key = record_mix(record_mix(1, modules->unloads), address);
+                                    const void *site) {
+    uint64_t key = record_mix(record_mix(1, modules->unloads), (uintptr_t)site);
     uint64_t number = record_find(writer, SERIES_FRAME, key);
     if (number) return number;
+    uintptr_t address = (uintptr_t)site_address(site);
     int saved_errno = errno;
     /* A call may be a module's last instruction. */
     const struct module *module = modules_find(modules, address - 1);
     if (module) number = define_module(writer, module, modules->unloads);
     errno = saved_errno;
-    RECORD_WRITE(writer, RECORD_NATIVE_FRAME, number, address - (module ? module->bias : 0));
+    const struct site_name *name = site_name(site);
+    uint64_t file = name ? record_text(writer, name->file) : 0;
+    RECORD_WRITE(writer, RECORD_NATIVE_FRAME, number, address - (module ? module->bias : 0), file,
+                 name ? (uint64_t)name->line : 0);
     return record_number(writer, SERIES_FRAME, key);
 }
 
@@ -62,7 +69,7 @@ uint64_t record_native_stack(struct record_writer *writer, const struct modules 
     if (number) return number;
     uint64_t fields[MAX_NATIVE_FRAMES];
     for (int i = 0; i < depth; i++)
-        fields[i] = define_native_frame(writer, modules, (uintptr_t)frames[i]);
+        fields[i] = define_native_frame(writer, modules, frames[i]);
     record_write(writer, RECORD_STACK, fields, (size_t)depth);
     return record_number(writer, SERIES_STACK, key);
 }

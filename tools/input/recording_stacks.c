@@ -200,7 +200,9 @@ static bool define_native_frame(struct recording_stacks *all, const struct recor
     static const struct recorded_module unknown = {.owner = OWNER_RUNTIME};
     uint64_t number = record->fields[0];
     uint64_t address = record->fields[1];
-    if (number > all->modules.count) return undefined(all, record);
+    uint64_t named_file = record->fields[2];
+    uint32_t named_line = record->fields[3] > UINT32_MAX ? 0 : (uint32_t)record->fields[3];
+    if (number > all->modules.count || named_file > all->texts.count) return undefined(all, record);
     const struct recorded_module *module = number ? &all->modules.items[number - 1] : &unknown;
     if (!begin_frame(all)) return false;
     if (module->owner == OWNER_KINTSU) return true;
@@ -214,6 +216,12 @@ static bool define_native_frame(struct recording_stacks *all, const struct recor
         return false;
     for (struct source_line *line = lines; line < lines + count; line++) {
         if (is_kintsus_header(line->file)) continue;
+        /* Debug information comes first, since it has the whole path. */
+        if (named_file && named_line && !line->line) {
+            (void)snprintf(line->file, sizeof line->file, "%s", text_of(all, named_file));
+            line->line = named_line;
+        }
+        named_file = 0;
         enum frame_kind kind = kind_of(module->owner, line);
         /* As addr2line takes it: the byte before a return address is in the call. */
         if (!line->line)
