@@ -96,11 +96,12 @@ bool oom_unlock_and_report(struct device *dev, uint64_t size, uint32_t attempt) 
 const char *kintsu_describe_site(const void *site, char *text, size_t capacity) {
     if (!text || !capacity) return "";
     Dl_info info;
+    const struct site_name *name = site_name(site);
+    site = site_address(site);
     /* A return address: the byte before it is in the call, and so on the caller's line. */
     uintptr_t call = (uintptr_t)site - 1;
     const char *line = origin_describe(site);
-    const struct site_name *name = site_name(site);
-    if (name)
+    if (name && name->line)
         (void)snprintf(text, capacity, "%s:%d", name->file, name->line);
     else if (line)
         (void)snprintf(text, capacity, "%s", line);

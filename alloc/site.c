@@ -32,7 +32,7 @@ static struct site_name *make_name(const void *return_address, const char *file,
 }
 
 const void *site_named(const void *return_address, const char *file, int line) {
-    if (!file || line <= 0) return return_address;
+    if (!file || line < 0) return return_address;
     uint64_t key = (uintptr_t)return_address ^ (uint64_t)line << 40;
     uint64_t home = key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SLOT_BITS);
     for (uint64_t probe = 0; probe < MAX_PROBES; probe++) {

@@ -12,7 +12,8 @@ struct site_name {
     char file[];
 };
 
-/* Copies `file`. Gives the return address itself if there is no file or line, or no room. */
+/* Copies `file`. With a line of zero, the site is described by its address. Gives the return
+ * address itself if there is no file, or no room. */
 const void *site_named(const void *return_address, const char *file, int line);
 
 /* NULL for anything that site_named did not make. */

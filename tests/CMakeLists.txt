@@ -31,6 +31,7 @@ if(KINTSU_HAVE_CUDA)
   target_include_directories(test_driver_cuda_api SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
+add_subdirectory(compat)
 add_subdirectory(packaging)
 if(KINTSU_BUILD_COMMAND)
   add_subdirectory(engine)

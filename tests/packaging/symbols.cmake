@@ -3,7 +3,8 @@ cmake_minimum_required(VERSION 3.22)
 
 file(READ ${HEADER} header)
 file(READ ${FRAMEWORK_HEADER} framework_header)
-string(REGEX MATCHALL "\nKINTSU_API [^(]*" declared "${header}${framework_header}")
+file(READ ${CUDA_HEADER} cuda_header)
+string(REGEX MATCHALL "\nKINTSU_API [^(]*" declared "${header}${framework_header}${cuda_header}")
 list(TRANSFORM declared REPLACE ".*[ *]" "")
 list(SORT declared)
 

@@ -14,9 +14,9 @@ enum {
 
 enum module_owner {
     OWNER_USER,
-    OWNER_LIBRARY, /* Installed by the system or by pip. */
-    OWNER_RUNTIME, /* Of the language, or of PyTorch. */
-    OWNER_KINTSU
+    OWNER_LIBRARY,  /* Installed by the system or by pip. */
+    OWNER_RUNTIME,  /* Of the language, or of PyTorch. */
+    OWNER_ALLOCATOR /* kintsu, and CUDA between it and the caller. Their frames are left out. */
 };
 
 struct recorded_module {
@@ -78,7 +78,11 @@ static bool has_two_texts(const struct recording_stacks *all, const struct recor
 
 static enum module_owner owner_of(const char *path) {
     const char *name = base_name(path);
-    if (STARTS_WITH(name, "libkintsu", "adapter-torch2.")) return OWNER_KINTSU;
+    if (STARTS_WITH(name, "libkintsu", "adapter-torch2.", "libcuda.so", "libcudart"))
+        return OWNER_ALLOCATOR;
+    if (STARTS_WITH(name, "libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver",
+                    "libcusparse", "libnccl"))
+        return OWNER_LIBRARY;
     if (STARTS_WITH(name, "libc.so", "libc-2.", "libpthread", "ld-linux", "libstdc++", "libgomp",
                     "libasan", "libtsan", "libffi", "python3", "libpython", "libtorch", "libc10") ||
         strstr(path, "/lib-dynload/"))
@@ -141,7 +145,7 @@ static bool define_module(struct recording_stacks *all, const struct record *rec
     if (!OR_NO_MEMORY(id_map_put(&all->modules_by_content, key, all->modules.count) &&
                       VECTOR_PUSH(all->modules, made)))
         return false;
-    if (made.owner == OWNER_KINTSU) return true;
+    if (made.owner == OWNER_ALLOCATOR) return true;
     all->saw_pytorch |= STARTS_WITH(base_name(identity.path), "libtorch", "libc10");
     if (++all->binaries > RECORDING_MAX_BINARIES) return note_too_many(all);
     return open_binary(all, &identity) &&
@@ -180,19 +184,59 @@ static bool define_python_frame(struct recording_stacks *all, const struct recor
                     fields[2] > UINT32_MAX ? 0 : (uint32_t)fields[2], kind);
 }
 
+/* A symbol from its outermost name on, which in C++ has its length in front. */
+static const char *outermost_name(const char *symbol) {
+    return STARTS_WITH(symbol, "_Z") ? symbol + 2 + strspn(symbol + 2, "ZLNVKRO") : symbol;
+}
+
+/* Of the system or of CUDA, wherever the toolkit is. Without lines, only the symbol tells. */
+static bool is_in_library_header(const struct source_line *line) {
+    const char *file = line->file;
+    if (!line->line)
+        return STARTS_WITH(line->function, "_Z") &&
+               STARTS_WITH(outermost_name(line->function), "6thrust", "3cub", "4cuda3std", "St",
+                           "Sa", "9__gnu_cxx");
+    static const char *const folders[] = {"/include/c++/",    "-packages/",    "/cccl/",
+                                          "/include/thrust/", "/include/cub/", "/include/cuda/std/",
+                                          "/thrust/thrust/",  "/cub/cub/"};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        if (strstr(file, folders[i])) return true;
+    return STARTS_WITH(file, "/usr/include/", "/usr/lib/", "/usr/local/include/", "/usr/local/cuda",
+                       "/opt/cuda/");
+}
+
 /* Templates from the system's and CUDA's headers end up in the user's binary. */
 static enum frame_kind kind_of(enum module_owner owner, const struct source_line *line) {
     if (strcmp(line->function, "_start") == 0) return FRAME_NATIVE;
     if (owner == OWNER_RUNTIME) return FRAME_BY_NAMES;
-    bool in_header = STARTS_WITH(line->file, "/usr/include/", "/usr/lib/", "/usr/local/include/",
-                                 "/usr/local/cuda", "/opt/cuda/") ||
-                     strstr(line->file, "/include/c++/") || strstr(line->file, "-packages/");
-    return owner == OWNER_LIBRARY || in_header ? FRAME_LIBRARY : FRAME_USER;
+    return owner == OWNER_LIBRARY || is_in_library_header(line) ? FRAME_LIBRARY : FRAME_USER;
 }
 
-static bool is_kintsus_header(const char *file) {
-    const char *found = strstr(file, "kintsu/kintsu.h");
-    return found && !found[strlen("kintsu/kintsu.h")];
+static bool ends_with_any(const char *text, const char *const *ends) {
+    size_t length = strlen(text);
+    for (; *ends; ends++)
+        if (length >= strlen(*ends) && strcmp(text + length - strlen(*ends), *ends) == 0)
+            return true;
+    return false;
+}
+
+#define ENDS_WITH(text, ...) ends_with_any(text, (const char *const[]){__VA_ARGS__, NULL})
+
+static bool is_in_allocators_header(const struct source_line *line) {
+    return ENDS_WITH(line->file, "kintsu/kintsu.h", "kintsu/cuda_compat.h", "kintsu/thrust.hpp",
+                     "/cuda_runtime.h");
+}
+
+/* The same code without lines, and the CUDA runtime, which nvcc links into the user's binary. */
+static bool has_allocators_symbol(const struct source_line *line) {
+    const char *name = outermost_name(line->function);
+    if (STARTS_WITH(name, "libcudart_static_", "__cudart", "6cudart", "6kintsu", "10cudaMalloc",
+                    "15cudaMallocPitch", "15cudaMallocAsync", "20cudaMallocAsync_ptsz",
+                    "17kintsu_per_thread") ||
+        STARTS_WITH(name + strspn(name, "0123456789"), "kintsu_cuda"))
+        return true;
+    return STARTS_WITH(name, "cudaMalloc") &&
+           ENDS_WITH(name, "Malloc", "MallocPitch", "Malloc3D", "MallocAsync", "MallocAsync_ptsz");
 }
 
 static bool define_native_frame(struct recording_stacks *all, const struct record *record) {
@@ -205,7 +249,7 @@ static bool define_native_frame(struct recording_stacks *all, const struct recor
     if (number > all->modules.count || named_file > all->texts.count) return undefined(all, record);
     const struct recorded_module *module = number ? &all->modules.items[number - 1] : &unknown;
     if (!begin_frame(all)) return false;
-    if (module->owner == OWNER_KINTSU) return true;
+    if (module->owner == OWNER_ALLOCATOR) return true;
     int count = 1;
     lines->file[0] = '\0';
     lines->function = "";
@@ -215,13 +259,14 @@ static bool define_native_frame(struct recording_stacks *all, const struct recor
     else if (module->binary && all->lookups == RECORDING_MAX_LOOKUPS + 1 && !note_too_many(all))
         return false;
     for (struct source_line *line = lines; line < lines + count; line++) {
-        if (is_kintsus_header(line->file)) continue;
+        if (is_in_allocators_header(line)) continue;
         /* Debug information comes first, since it has the whole path. */
         if (named_file && named_line && !line->line) {
             (void)snprintf(line->file, sizeof line->file, "%s", text_of(all, named_file));
             line->line = named_line;
         }
         named_file = 0;
+        if (!line->line && has_allocators_symbol(line)) continue;
         enum frame_kind kind = kind_of(module->owner, line);
         /* As addr2line takes it: the byte before a return address is in the call. */
         if (!line->line)
