@@ -9,9 +9,10 @@
 #include <stdlib.h>
 
 /* A chunk is about this large, within the two bounds on its rows. With fewer rows, a Gram update
- * would be bound by the matrix's own bytes. */
+ * would be bound by the matrix's own bytes, which float64 doubles. */
 #define CHUNK_BYTES (128 * MEBIBYTE)
 #define MIN_CHUNK_ROWS 256
+#define MIN_FLOAT64_CHUNK_ROWS 512
 #define MAX_CHUNK_ROWS 4096
 
 /* A further pass is better than chunks of fewer rows than this. */
@@ -117,16 +118,18 @@ static uint64_t settle(struct planner *planner, struct cost cost, uint64_t fewes
     return rows;
 }
 
-static uint64_t usual_rows(uint64_t width) {
+static uint64_t usual_rows(uint64_t width, kintsu_dtype worked) {
     uint64_t rows = CHUNK_BYTES / (width * sizeof(float)) / MIN_CHUNK_ROWS * MIN_CHUNK_ROWS;
-    return least(most(rows, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS);
+    return least(most(rows, worked == KINTSU_FLOAT64 ? MIN_FLOAT64_CHUNK_ROWS : MIN_CHUNK_ROWS),
+                 MAX_CHUNK_ROWS);
 }
 
-static uint64_t settle_training(struct planner *planner, struct cost cost, uint64_t width) {
+static uint64_t settle_training(struct planner *planner, struct cost cost, uint64_t width,
+                                kintsu_dtype worked) {
     const struct request *request = planner->request;
     if (request->largest_chunk)
         return settle(planner, cost, tight_rows(request), tight_rows(request));
-    return settle(planner, cost, 1, least(usual_rows(width), request->most_own_rows));
+    return settle(planner, cost, 1, least(usual_rows(width, worked), request->most_own_rows));
 }
 
 static bool group_fits(const struct planner *planner, const struct group *group) {
@@ -151,12 +154,14 @@ static void settle_group(struct planner *planner, struct group *group) {
     const struct request *request = planner->request;
     if (request->preconditions) {
         uint64_t solved = most(request->queries.rows, request->has_ifvp_pass ? group->widest : 1);
-        group->gram_rows = settle_training(planner, gram_cost(request, group), group->width);
+        group->gram_rows =
+            settle_training(planner, gram_cost(request, group), group->width, request->gram_dtype);
         group->solve_rows =
             settle(planner, solve_cost(request, group), 1, least(solved, MAX_SOLVED_ROWS));
     }
     if (request->has_ifvp_pass)
-        group->ifvp_rows = settle_training(planner, ifvp_cost(request, group), group->width);
+        group->ifvp_rows =
+            settle_training(planner, ifvp_cost(request, group), group->width, request->work_dtype);
 }
 
 /* A layer of no width joins whichever group is open, so that no group is empty. */
@@ -194,7 +199,8 @@ static void plan_batches(struct planner *planner, struct plan *plan) {
     }
     plan->batch_count = divide_up(request->probes, probes);
     plan->batch_probes = probes;
-    plan->score_rows = settle_training(planner, score_cost(request, probes), request->train.width);
+    plan->score_rows = settle_training(planner, score_cost(request, probes), request->train.width,
+                                       request->work_dtype);
     plan->load_rows =
         settle(planner, load_cost(request, probes), 1,
                least(probes, most(CHUNK_BYTES / 4 / (request->train.width * sizeof(float)), 1)));
@@ -221,7 +227,7 @@ kintsu_status plan_make(struct plan *plan, const struct request *request, uint64
                     divide_up(with_overhead(request, planner.needed + GPU_SLACK_DIVISOR), MEBIBYTE),
                     (double)budget / (double)MEBIBYTE);
     plan->peak_bytes = with_overhead(request, planner.peak);
-    uint64_t shape[] = {plan->batch_probes, plan->score_rows, request->gram_dtype};
+    uint64_t shape[] = {plan->batch_probes, plan->score_rows, request->gram_dtype, PANEL_ROWS};
     plan->fingerprint = hash_bytes(hash_bytes(0, shape, sizeof shape), plan->groups,
                                    plan->group_count * sizeof *plan->groups);
     return KINTSU_OK;

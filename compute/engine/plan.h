@@ -9,7 +9,7 @@
 
 /* A Gram matrix is symmetric, so only its upper triangle is kept: as panels of this many rows, each
  * from its first row's diagonal to the last column. */
-#define PANEL_ROWS 512
+#define PANEL_ROWS 256
 
 /* Rows of queries, or of the identity, that are solved for at once. */
 #define MAX_SOLVED_ROWS 1024
