@@ -9,6 +9,9 @@
 
 #define NORM_COLUMNS 65536
 
+/* Of the terms of a row's squared norm. Below it, float32 has lost too many of their digits. */
+#define LEAST_MEAN_TERM 0x1p-136
+
 enum {
     OUTLET_SLICES,
     OUTLET_SCORES
@@ -130,7 +133,7 @@ static kintsu_status take_run(struct scorer *scorer, uint64_t row, uint64_t prob
     if (scorer->scales) {
         float self;
         CHECK(file_read(&run->files.all[FILE_SELF], place * sizeof self, &self, sizeof self));
-        double scale = over_root(self);
+        double scale = self < LEAST_MEAN_TERM * (double)request->train.width ? 0 : over_root(self);
         for (uint64_t i = 0; i < count; i++)
             scores[i] = (float)(scores[i] * scale * scorer->scales[probe + i]);
     }

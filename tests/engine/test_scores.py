@@ -104,6 +104,13 @@ def test_a_samples_cosine_with_itself_is_one_and_with_zeros_zero():
         assert np.abs(found).max() < 1.0001
 
 
+def test_a_row_too_small_to_measure_has_a_cosine_of_zero_and_never_a_wrong_one():
+    row = np.r_[2, np.ones(999)]
+    train = np.float32(np.outer([1, 1e-20, 2e-23, 1e-30], row))
+    found = attribution.score(train, row, cosine=True, precondition=False, device=DEVICE)
+    assert np.allclose(found[:, 0], [1, 1, 0, 0], atol=1e-4)
+
+
 @pytest.mark.parametrize("top", [1, 10, 5000])
 def test_the_top_scores_are_those_of_the_whole_matrix(top):
     whole = score(chunk_rows=100)
