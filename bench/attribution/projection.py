@@ -7,8 +7,9 @@ PyTorch form over a block of Llama-3.1-8B in bfloat16.
 Both sides get the same tables, sum in float32 and write into columns of a wider tensor. PyTorch's
 figure is that of the fastest of its forms. Inputs are random, and take turns so that none is still
 in the cache. "Called" is the time of a loop in Python. "Queued" holds the GPU back until the loop
-has ended, which leaves the host's time out. "Floor" is the time of reading the inputs at the
-ceiling, taking memory to be read 64 bytes at a time.
+has ended, which leaves the host's time out. One of kintsu's calls may start while the last one
+ends, so "apart" puts a tiny kernel after each call of either side, as a model would. "Floor" is the
+time of reading the inputs at the ceiling, taking memory to be read 64 bytes at a time.
 """
 
 import argparse
@@ -46,7 +47,11 @@ class Times:
     queued: float
 
 
-def time_form(form: Form, sets: list[list[Tensor]], out: Tensor, calls: int) -> Times:
+def time_form(
+    form: Form, sets: list[list[Tensor]], out: Tensor, calls: int, apart: bool = False
+) -> Times:
+    spacer = torch.empty(1, device="cuda")
+
     def once(hold: bool) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         if hold:
@@ -54,6 +59,8 @@ def time_form(form: Form, sets: list[list[Tensor]], out: Tensor, calls: int) -> 
         start.record()
         for call in range(calls):
             form(*sets[call % len(sets)], out)
+            if apart:
+                spacer.zero_()
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) * 1000 / calls
@@ -63,7 +70,12 @@ def time_form(form: Form, sets: list[list[Tensor]], out: Tensor, calls: int) -> 
 
 
 def race(
-    projector: Any, forms: list[Form], shapes: list[tuple[int, ...]], dtype: Any, calls: int
+    projector: Any,
+    forms: list[Form],
+    shapes: list[tuple[int, ...]],
+    dtype: Any,
+    calls: int,
+    apart: bool = False,
 ) -> tuple[Times, Times]:
     """kintsu's times and PyTorch's, once they are seen to agree."""
     sets: list[list[Tensor]] = []
@@ -77,9 +89,9 @@ def race(
         tolerance = 1e-2 if isinstance(projector, LoGra) and dtype != F32 else 1e-4
         if not (own - out).norm() <= tolerance * own.norm():
             sys.exit(f"{type(projector).__name__} disagrees with {form.__name__} on {shapes}")
-    peers = [time_form(form, sets, out, calls) for form in forms]
+    peers = [time_form(form, sets, out, calls, apart) for form in forms]
     best = Times(min(each.called for each in peers), min(each.queued for each in peers))
-    return time_form(projector, sets, out, calls), best
+    return time_form(projector, sets, out, calls, apart), best
 
 
 def tables_of(projector: Any) -> dict[str, Tensor]:
@@ -192,7 +204,9 @@ def touched_bytes(mask: Tensor, dtype: Any) -> int:
     return 64 * len((mask * dtype.itemsize // 64).unique())
 
 
-def run_layers(kind: Any, width: int, dtype: Any, ceiling: float, each_layer: bool) -> float:
+def run_layers(
+    kind: Any, width: int, dtype: Any, ceiling: float, each_layer: bool = False, apart: bool = False
+) -> float:
     """Gives the ratio over a block, as called."""
     own_sum, peer_sum, floor_sum = Times(0, 0), Times(0, 0), 0.0
     for seed, (name, inputs, outputs, count) in enumerate(LLAMA):
@@ -206,7 +220,7 @@ def run_layers(kind: Any, width: int, dtype: Any, ceiling: float, each_layer: bo
             forms = factgrass_forms(projector)
             token_bytes = sum(touched_bytes(mask, dtype) for mask in masks)
         shapes: list[tuple[int, ...]] = [(SAMPLES, TOKENS, inputs), (SAMPLES, TOKENS, outputs)]
-        own, peer = race(projector, forms, shapes, dtype, 36)
+        own, peer = race(projector, forms, shapes, dtype, 36, apart)
         floor = SAMPLES * TOKENS * token_bytes / ceiling
         if each_layer:
             compare(f"{name}: {inputs:,} to {outputs:,}", dtype, own, peer, floor)
@@ -214,22 +228,23 @@ def run_layers(kind: Any, width: int, dtype: Any, ceiling: float, each_layer: bo
         for total, part in ((own_sum, own), (peer_sum, peer)):
             total.called += count * part.called
             total.queued += count * part.queued
-    compare(f"A block, width {width:,}", dtype, own_sum, peer_sum, floor_sum)
+    compare(f"A block, width {width:,}" + ", apart" * apart, dtype, own_sum, peer_sum, floor_sum)
     return peer_sum.called / own_sum.called
 
 
 def run_factgrass(ceiling: float) -> bool:
     comparison_header("FactGraSS")
-    ratio = run_layers(FactGraSS, 4096, BF16, ceiling, True)
+    ratio = run_layers(FactGraSS, 4096, BF16, ceiling, each_layer=True)
+    run_layers(FactGraSS, 4096, BF16, ceiling, apart=True)
     for width, dtype in ((4096, F16), (4096, F32), (1024, BF16), (256, BF16)):
-        run_layers(FactGraSS, width, dtype, ceiling, False)
+        run_layers(FactGraSS, width, dtype, ceiling)
     return ratio >= 2
 
 
 def run_others(ceiling: float) -> bool:
     comparison_header("LoGra")
-    for dtype in (BF16, F32):
-        run_layers(LoGra, 4096, dtype, ceiling, False)
+    for dtype, apart in ((BF16, False), (BF16, True), (F32, False)):
+        run_layers(LoGra, 4096, dtype, ceiling, apart=apart)
 
     comparison_header("GraSS")
     projector = GraSS(1 << 22, 4096)

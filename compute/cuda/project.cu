@@ -56,7 +56,7 @@ const char *prepare(device_traits *traits) {
     traits->multiprocessors = uint32_t(multiprocessors);
     // Code that was compiled for an older GPU does not wait, whatever it runs on.
     traits->starts_early = compiled.ptxVersion >= 90;
-    return error == cudaSuccess ? prepare_scatter() : trouble(error);
+    return error == cudaSuccess ? prepare_kernels() : trouble(error);
 }
 
 // A copy from pageable memory may return before it has arrived.
@@ -70,9 +70,9 @@ const char *upload(void *to, const void *from, size_t bytes) {
 } // namespace projection
 
 extern "C" KINTSU_API const project_kernels kintsu_project_kernels = {
-    projection::enter,        projection::leave,
-    projection::prepare,      projection::upload,
-    projection::scatter,      projection::total,
-    projection::gather,       projection::narrow,
-    projection::mask_factors, projection::multiply_factors,
+    projection::enter,   projection::leave,
+    projection::prepare, projection::upload,
+    projection::scatter, projection::total,
+    projection::bundle,  projection::gather,
+    projection::narrow,  projection::multiply_factors,
     projection::product};

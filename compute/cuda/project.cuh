@@ -66,6 +66,7 @@ __device__ inline void deliver(const sink &to, uint64_t row, uint64_t column, fl
 }
 
 // A kernel that starts early must call wait_for_earlier before it touches anything but the tables.
+// All its blocks must, because the next kernel waits only for this one.
 __device__ inline void let_next_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -75,6 +76,13 @@ __device__ inline void let_next_start() {
 __device__ inline void wait_for_earlier() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Into the L2 cache, which every write goes through, so it may come before the wait.
+__device__ inline void prefetch([[maybe_unused]] const void *address) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
 
@@ -101,13 +109,30 @@ const char *start(void (*kernel)(Arguments...), uint64_t blocks, unsigned thread
     return trouble(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+// For the kernel that kernel_for gives for each type.
+template <class Choice> const char *allow_shared(Choice kernel_for, size_t bytes) {
+    cudaError_t error = cudaSuccess;
+    for (uint32_t dtype : {KINTSU_FLOAT32, KINTSU_BFLOAT16, KINTSU_FLOAT16})
+        if (error == cudaSuccess)
+            error = cudaFuncSetAttribute(kernel_for(dtype),
+                                         cudaFuncAttributeMaxDynamicSharedMemorySize, int(bytes));
+    return trouble(error);
+}
+
 const char *prepare_scatter();
+const char *prepare_product();
+
+inline const char *prepare_kernels() {
+    const char *why = prepare_scatter();
+    return why ? why : prepare_product();
+}
+
 const char *scatter(const scatter_job *job, launch how);
 const char *total(const total_job *job, launch how);
+const char *bundle(const bundle_job *job, launch how);
 const char *gather(const gather_job *job, launch how);
 const char *narrow(void *to, const float *from, uint64_t count, launch how);
-const char *mask_factors(const factor_job *job, launch how);
-const char *multiply_factors(const factor_job *job, launch how);
-const char *product(const product_job *job, launch how);
+const char *multiply_factors(const layer_job *job, launch how);
+const char *product(const layer_job *job, launch how);
 
 } // namespace projection

@@ -128,13 +128,11 @@ auto kernel_for(uint32_t dtype, uint32_t rows) {
 } // namespace
 
 const char *prepare_scatter() {
-    cudaError_t error = cudaSuccess;
-    for (uint32_t dtype : {KINTSU_FLOAT32, KINTSU_BFLOAT16, KINTSU_FLOAT16})
-        for (uint32_t rows = 1; rows <= SCATTER_MAX_ROWS && error == cudaSuccess; rows *= 2)
-            error = cudaFuncSetAttribute(kernel_for(dtype, rows),
-                                         cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         SCATTER_FLOATS * sizeof(float));
-    return trouble(error);
+    const char *why = nullptr;
+    for (uint32_t rows = 1; rows <= SCATTER_MAX_ROWS && !why; rows *= 2)
+        why = allow_shared([&](uint32_t dtype) { return kernel_for(dtype, rows); },
+                           SCATTER_FLOATS * sizeof(float));
+    return why;
 }
 
 const char *scatter(const scatter_job *job, launch how) {

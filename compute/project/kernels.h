@@ -20,16 +20,29 @@
  * what one thread gives a tensor core. A warp takes CHUNK_PACKS of each column at a time. */
 #define PACK_BYTES 16
 #define CHUNK_PACKS 4
-#define PRODUCT_TILE 32
-#define PRODUCT_WARPS 16
-/* LoGra's matrices are [rows / MATRIX_RUN][kept][MATRIX_RUN], with zeros up to whole chunks. */
-#define MATRIX_RUN 8
-#define MATRIX_ROW_MULTIPLE (MATRIX_RUN * CHUNK_PACKS)
+#define PRODUCT_TILE 128
+#define PRODUCT_MAX_PACKS (1U << 24) /* In a part, whose tokens are counted in 32 bits. */
+
+/* A product of one tile goes through SJLT where it is, in shared memory. A list is a pack of 16-bit
+ * codes, of which the unused ones are zero and come last. Places are shuffled to spread the banks.
+ */
+#define LIST_CODES 8
+#define LIST_USED 1U
+#define LIST_NEGATIVE 2U
+#define LIST_PLACE_SHIFT 2
+#define LIST_PLACE(row, column) ((row)*PRODUCT_TILE + ((column) ^ (row) % 4 * 8))
+
+/* LoGra's matrices are transposed, with zeros after each column up to whole steps in any type. */
+#define MATRIX_TOKENS 128
+#define MATRIX_COLUMNS 64
+#define MATRIX_STEP_BYTES 128
+#define MATRIX_BLOCKS_PER_MULTIPROCESSOR 3
+#define MATRIX_PITCH(rows) (divide_up(rows, MATRIX_STEP_BYTES / 2) * (MATRIX_STEP_BYTES / 2))
 
 struct launch {
     kintsu_stream stream;
     uint32_t dtype;    /* Of what the kernel reads. */
-    bool starts_early; /* It may be set up while the kernel before it, which is ours, runs. */
+    bool starts_early; /* It may be set up while the kernel before it runs. */
 };
 
 /* Where rows of results go. */
@@ -57,7 +70,16 @@ struct scatter_job {
 struct total_job {
     const float *from;
     uint64_t parts, samples, width;
+    const uint32_t *columns; /* If set, the column of the sink that each sum goes to. */
     struct sink to;
+};
+
+/* Transposes a few samples into [length][packs] packs, with zeros after the last sample. */
+struct bundle_job {
+    kintsu_operand from;
+    uint64_t samples, length;
+    uint32_t packs; /* 1, 2 or 4. */
+    void *to;
 };
 
 /* Column i sums entries[starts[i]] up to entries[starts[i + 1]], over all parts. An entry is twice
@@ -66,7 +88,8 @@ struct gather_job {
     const void *from;
     uint64_t samples, sample_stride, parts, part_stride, width;
     const uint64_t *starts, *entries;
-    uint32_t lanes; /* The threads of one column: a power of two up to 32. */
+    uint32_t packs; /* If not zero, `from` is what a bundle_job made. */
+    uint32_t lanes; /* Share a column's entries. A power of two, and at most 32 for all packs. */
     struct sink to;
 };
 
@@ -76,20 +99,22 @@ struct factor {
     bool bias;
     const uint64_t *mask; /* For FactGraSS. Position `length` is the bias's one. */
     const void *matrix;   /* For LoGra, in the operand's type. */
+    /* LoGra's compressed factor is the sum of these slices, each over a share of the length. They
+     * are float32 packs of tokens, [slices][samples][packs][kept], whose padding is not zero. */
+    void *sliced;
+    uint32_t slices;
 };
 
-/* Compresses both factors into [samples][packs][outputs.kept + inputs.kept] packs of tokens, with
- * zeros after the last token. Masks keep the operands' type, and matrices give float32. */
-struct factor_job {
+/* `multiply_factors` fills the slices. `product` takes those, or the masked operands, to float32
+ * [parts][samples][outputs.kept][inputs.kept], or with lists to [parts][samples][width]. */
+struct layer_job {
     struct factor outputs, inputs;
-    uint64_t samples, tokens, packs;
-    void *to;
-};
-
-/* From those packs to float32 [parts][samples][outputs][inputs]. Parts share the tokens out. */
-struct product_job {
-    const void *from;
-    uint64_t samples, packs, parts, outputs, inputs;
+    uint64_t samples, tokens;
+    uint64_t packs; /* Of one sample's tokens. */
+    uint64_t parts; /* Each has part_packs of them. */
+    uint32_t part_packs;
+    const void *lists; /* [planes][width]. A full list goes on in the next plane. */
+    uint32_t planes, width;
     float *to;
 };
 
@@ -114,12 +139,12 @@ struct project_kernels {
     const char *(*upload)(void *to, const void *from, size_t bytes);
     const char *(*scatter)(const struct scatter_job *job, struct launch launch);
     const char *(*total)(const struct total_job *job, struct launch launch);
+    const char *(*bundle)(const struct bundle_job *job, struct launch launch);
     const char *(*gather)(const struct gather_job *job, struct launch launch);
     /* From float32 to the launch's type. */
     const char *(*narrow)(void *to, const float *from, uint64_t count, struct launch launch);
-    const char *(*mask_factors)(const struct factor_job *job, struct launch launch);
-    const char *(*multiply_factors)(const struct factor_job *job, struct launch launch);
-    const char *(*product)(const struct product_job *job, struct launch launch);
+    const char *(*multiply_factors)(const struct layer_job *job, struct launch launch);
+    const char *(*product)(const struct layer_job *job, struct launch launch);
 };
 
 #define PROJECT_KERNELS_SYMBOL "kintsu_project_kernels"

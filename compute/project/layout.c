@@ -3,6 +3,10 @@
 #include "kernels.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+/* Longer columns are better shared among a warp's lanes, and would leave most lists empty. */
+#define MAX_PLANES 4
 
 static kintsu_status take(struct layout *layout, uint64_t bytes) {
     layout->bytes = bytes;
@@ -112,24 +116,68 @@ static kintsu_status make_lists(const kintsu_projector_config *config, struct la
     return KINTSU_OK;
 }
 
-static uint64_t matrix_bytes(uint64_t rows, uint64_t kept) {
-    return divide_up(rows, MATRIX_ROW_MULTIPLE) * MATRIX_ROW_MULTIPLE * kept * sizeof(float);
+static void fill_planes(const kintsu_projector_config *config, const struct layout *from,
+                        const struct placed *order, struct layout *layout) {
+    const uint64_t *starts = (const uint64_t *)from->memory;
+    const uint64_t *entries = (const uint64_t *)(from->memory + from->entries);
+    for (uint64_t rank = 0; rank < config->width; rank++) {
+        uint64_t column = order[rank].place;
+        ((uint32_t *)(layout->memory + layout->columns))[rank] = (uint32_t)column;
+        for (uint64_t i = 0; i < order[rank].index; i++) {
+            uint64_t entry = entries[starts[column] + i];
+            uint64_t place =
+                LIST_PLACE(entry / 2 / config->kept_inputs, entry / 2 % config->kept_inputs);
+            uint64_t list = i / LIST_CODES * config->width + rank;
+            ((uint16_t *)layout->memory)[list * LIST_CODES + i % LIST_CODES] =
+                (uint16_t)(place << LIST_PLACE_SHIFT | (entry & 1 ? LIST_NEGATIVE : 0) | LIST_USED);
+        }
+    }
+    memcpy(layout->memory + layout->output_mask, from->memory + from->output_mask,
+           from->bytes - from->output_mask);
 }
 
-static void interleave(const float *matrix, uint64_t rows, uint64_t kept, void *to) {
-    for (uint64_t row = 0; row < rows; row++)
-        for (uint64_t i = 0; i < kept; i++)
-            ((float *)to)[(row / MATRIX_RUN * kept + i) * MATRIX_RUN + row % MATRIX_RUN] =
-                matrix[row * kept + i];
+/* Turns the entries into planes, unless a column is too long. In order of their length, the lists
+ * of a warp end together. */
+static kintsu_status make_planes(const kintsu_projector_config *config, struct layout *layout) {
+    const uint64_t *starts = (const uint64_t *)layout->memory;
+    struct placed *order = malloc(config->width * sizeof *order);
+    if (!order) return FAIL_NO_HOST_MEMORY();
+    for (uint64_t i = 0; i < config->width; i++)
+        order[i] = (struct placed){starts[i + 1] - starts[i], i};
+    qsort(order, config->width, sizeof *order, compare_placed);
+    uint64_t planes = divide_up(order[config->width - 1].index, LIST_CODES);
+    kintsu_status status = KINTSU_OK;
+    if (planes <= MAX_PLANES) {
+        struct layout entries = *layout;
+        *layout = (struct layout){.planes = (uint32_t)planes,
+                                  .output_mask = planes * config->width * PACK_BYTES};
+        layout->input_mask = layout->output_mask + config->kept_outputs * sizeof(uint64_t);
+        layout->columns = layout->input_mask + config->kept_inputs * sizeof(uint64_t);
+        status = take(layout, layout->columns + config->width * sizeof(uint32_t));
+        if (status == KINTSU_OK) fill_planes(config, &entries, order, layout);
+        free(entries.memory);
+    }
+    free(order);
+    return status;
+}
+
+static uint64_t matrix_bytes(uint64_t rows, uint64_t kept) {
+    return MATRIX_PITCH(rows) * kept * sizeof(float);
+}
+
+static void transpose(const float *matrix, uint64_t rows, uint64_t kept, void *to) {
+    for (uint64_t i = 0; i < kept; i++)
+        for (uint64_t row = 0; row < rows; row++)
+            ((float *)to)[i * MATRIX_PITCH(rows) + row] = matrix[row * kept + i];
 }
 
 static kintsu_status make_matrices(const kintsu_projector_config *config, struct layout *layout) {
     uint64_t inputs = config->inputs + config->bias;
     layout->input_matrix = matrix_bytes(config->outputs, config->kept_outputs);
     CHECK(take(layout, layout->input_matrix + matrix_bytes(inputs, config->kept_inputs)));
-    interleave(config->output_matrix, config->outputs, config->kept_outputs, layout->memory);
-    interleave(config->input_matrix, inputs, config->kept_inputs,
-               layout->memory + layout->input_matrix);
+    transpose(config->output_matrix, config->outputs, config->kept_outputs, layout->memory);
+    transpose(config->input_matrix, inputs, config->kept_inputs,
+              layout->memory + layout->input_matrix);
     return KINTSU_OK;
 }
 
@@ -138,5 +186,9 @@ kintsu_status layout_make(const kintsu_projector_config *config, struct layout *
     if (config->kind == KINTSU_LOGRA) return make_matrices(config, layout);
     if (config->kind == KINTSU_SJLT && config->width <= SCATTER_FLOATS)
         return make_codes(config, layout);
-    return make_lists(config, layout);
+    CHECK(make_lists(config, layout));
+    bool one_tile = config->kind == KINTSU_FACTGRASS &&
+                    most(config->kept_outputs, config->kept_inputs) <= PRODUCT_TILE &&
+                    config->width <= PRODUCT_TILE * PRODUCT_TILE;
+    return one_tile ? make_planes(config, layout) : KINTSU_OK;
 }

@@ -12,7 +12,9 @@ struct layout {
     uint64_t entries;  /* Of a gather_job, whose starts come first in the block. */
     uint64_t entry_count;
     uint64_t output_mask, input_mask; /* FactGraSS's, sorted. The entries follow that order. */
-    uint64_t input_matrix;            /* LoGra's. The output matrix comes first in the block. */
+    uint32_t planes;  /* If not zero, a layer_job's lists take the place of starts and entries. */
+    uint64_t columns; /* The column that each of a plane's lists belongs to. */
+    uint64_t input_matrix; /* LoGra's. The output matrix comes first in the block. */
 };
 
 /* The caller frees layout->memory, even after a failure. */

@@ -41,6 +41,7 @@ static const struct trial trials[] = {
     {FLAT(KINTSU_SJLT, 20011, 8191, .copies = 2), .samples = 3},
     {FLAT(KINTSU_SJLT, 20011, 16384, ), .samples = 3, .gap = 1},
     {FLAT(KINTSU_SJLT, 30011, 16385, .copies = 2), .samples = 5, .gap = 1},
+    {FLAT(KINTSU_SJLT, 1001, 16385, ), .samples = 35},
     {FLAT(KINTSU_SJLT, 515, 63, ), .samples = 70},
     {FLAT(KINTSU_SJLT, 700, 4096, ), .samples = 3, .given_tables = true},
     {FLAT(KINTSU_MASK, 9, 9, ), .samples = 1},
@@ -55,17 +56,24 @@ static const struct trial trials[] = {
     {LAYER(KINTSU_FACTGRASS, 90, 3, 33, .bias = 1), .samples = 2, .tokens = 1543},
     {LAYER(KINTSU_FACTGRASS, 99, 51, 300, .bias = 1), .samples = 2, .tokens = 9, .gap = 3,
      .given_tables = true},
+    {LAYER(KINTSU_FACTGRASS, 150, 140, 999, .bias = 1, .kept_inputs = 151, .kept_outputs = 131),
+     .samples = 2, .tokens = 19},
+    {LAYER(KINTSU_FACTGRASS, 40, 40, 5, .kept_inputs = 33, .kept_outputs = 9), .samples = 1,
+     .tokens = 40},
+    {LAYER(KINTSU_FACTGRASS, 70, 70, 4500, ), .samples = 1, .tokens = 5},
     {LAYER(KINTSU_FACTGRASS, 20, 20, 16, ), .samples = 2, .tokens = 0},
     {LAYER(KINTSU_LOGRA, 1, 1, 1, .bias = 1), .samples = 1, .tokens = 1},
     {LAYER(KINTSU_LOGRA, 576, 328, 4096, .bias = 1), .samples = 3, .tokens = 21},
     {LAYER(KINTSU_LOGRA, 301, 77, 67 * 5, .kept_inputs = 67), .samples = 4, .tokens = 7, .gap = 1},
     {LAYER(KINTSU_LOGRA, 31, 40, 9, .bias = 1), .samples = 2, .tokens = 801, .given_tables = true},
+    {LAYER(KINTSU_LOGRA, 1099, 24, 3 * 130, .kept_inputs = 3), .samples = 1, .tokens = 6},
     {LAYER(KINTSU_LOGRA, 20, 20, 16, ), .samples = 2, .tokens = 0},
 };
 
 /* In bfloat16 alone, in which each of their arrays spans 8 GiB. */
 static const struct trial far_trials[] = {
     {FLAT(KINTSU_SJLT, 20011, 100, ), .samples = 3, .far = FAR},
+    {FLAT(KINTSU_SJLT, 1001, 16385, ), .samples = 3, .far = FAR},
     {FLAT(KINTSU_MASK, 2 * FAR, 300, ), .samples = 1},
     {FLAT(KINTSU_GRASS, FAR, 50, ), .samples = 2},
     {LAYER(KINTSU_FACTGRASS, 50, 60, 100, .bias = 1), .samples = 3, .tokens = 11, .far = FAR},

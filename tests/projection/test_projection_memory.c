@@ -32,18 +32,12 @@ static const char *upload(void *to, const void *from, size_t bytes) {
     return trouble;
 }
 
-static const char *mask_factors(const struct factor_job *job, struct launch launch) {
+static const char *product(const struct layer_job *job, struct launch launch) {
     ck_assert(!launch.starts_early && is_live(job->to) && is_live(job->inputs.mask));
-    return NULL;
-}
-
-static const char *product(const struct product_job *job, struct launch launch) {
-    (void)launch;
-    ck_assert(is_live(job->to));
     return trouble;
 }
 
-static const char *gather(const struct gather_job *job, struct launch launch) {
+static const char *total(const struct total_job *job, struct launch launch) {
     kintsu_stream legacy = (kintsu_stream)1;
     ck_assert_ptr_eq(lookup(job->from).stream, launch.stream ? launch.stream : legacy);
     return NULL;
@@ -55,9 +49,9 @@ kintsu_status module_symbol(enum module module, const char *name, const void **s
                                                    .leave = leave,
                                                    .prepare = prepare,
                                                    .upload = upload,
-                                                   .mask_factors = mask_factors,
+
                                                    .product = product,
-                                                   .gather = gather};
+                                                   .total = total};
     ck_assert(module == MODULE_CUDA && strcmp(name, PROJECT_KERNELS_SYMBOL) == 0);
     *symbol = &kernels;
     return KINTSU_OK;
@@ -121,7 +115,7 @@ START_TEST(failures_are_reported_and_leak_nothing) {
     ck_assert_ptr_nonnull(strstr(kintsu_compute_last_error(), trouble));
     trouble = NULL;
     OK(kintsu_set_limit(0, 64 * MIB));
-    ck_assert_int_eq(project(projector, 600, NULL), KINTSU_ERR_NO_MEMORY);
+    ck_assert_int_eq(project(projector, 6000, NULL), KINTSU_ERR_NO_MEMORY);
     OK(project(projector, 6, NULL));
     kintsu_projector_destroy(projector);
     ck_assert_uint_eq(stats().live_blocks, 0);

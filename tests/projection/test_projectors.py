@@ -1,6 +1,7 @@
 """The projectors on tensors. test_projection.c has the odd sizes."""
 
 import copy
+import itertools
 import subprocess
 import sys
 
@@ -187,3 +188,24 @@ def test_calls_follow_the_current_stream_and_do_not_wait_for_it():
             projector(inputs, gradients, out)
         assert not torch.cuda.current_stream().query()
         assert error(out, wanted) < 1e-6
+
+
+@gpu
+@pytest.mark.parametrize("kind", [FactGraSS, LoGra])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_call_that_starts_early_waits_for_the_one_before(kind, dtype):
+    projector = kind(256, 256, 4096)
+    gradients = torch.randn(6, 16, 256, dtype=dtype, device="cuda") / 64
+
+    def chain(after_each):
+        rows = torch.full((20, 6, 4096), torch.nan, dtype=dtype, device="cuda")
+        rows[0] = gradients.flatten(1)
+        torch.cuda._sleep(50_000_000)
+        for row, following in itertools.pairwise(rows):
+            projector(row.view(6, 16, 256), gradients, following)
+            after_each()
+        return rows
+
+    wanted = chain(torch.cuda.synchronize)
+    assert wanted[-1].any()
+    assert torch.equal(chain(lambda: None), wanted)

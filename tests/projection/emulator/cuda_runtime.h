@@ -14,7 +14,7 @@ extern "C" {
 #define __device__
 #define __host__
 #define __launch_bounds__(...)
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __maxnreg__(count)
 // Like __shared__, this implies static storage, and may follow `extern`.
 #define __shared__ thread_local
 
@@ -37,6 +37,7 @@ using std::min;
 template <class T> T __ldg(const T *from) {
     return *from;
 }
+#define __ldcs __ldg
 inline float __uint_as_float(uint32_t bits) {
     return __builtin_bit_cast(float, bits);
 }
@@ -76,12 +77,15 @@ inline void emulate_mma(bool bfloat16, float (&c)[4], uint4 a, uint2 b) {
     const emulator::Words *lanes = emulator::exchange({{a.x, a.y, a.z, a.w, b.x, b.y}});
     auto value = [&](unsigned group, unsigned word, unsigned k) {
         uint32_t bits = lanes[4 * group + k % 8 / 2].at[word] >> k % 2 * 16;
-        return widen(bfloat16 ? KINTSU_BFLOAT16 : KINTSU_FLOAT16, uint16_t(bits));
+        return bfloat16 ? __uint_as_float(bits << 16) : widen(KINTSU_FLOAT16, uint16_t(bits));
     };
     unsigned g = threadIdx.x % 32 / 4, q = threadIdx.x % 4;
-    for (unsigned i = 0; i < 4; i++)
-        for (unsigned k = 0; k < 16; k++)
-            c[i] += value(g, i / 2 + k / 8 * 2, k) * value(2 * q + i % 2, 4 + k / 8, k);
+    for (unsigned k = 0; k < 16; k++) {
+        const float rows[] = {value(g, k / 8 * 2, k), value(g, 1 + k / 8 * 2, k)};
+        const float columns[] = {value(2 * q, 4 + k / 8, k), value(2 * q + 1, 4 + k / 8, k)};
+        for (unsigned i = 0; i < 4; i++)
+            c[i] += rows[i / 2] * columns[i % 2];
+    }
 }
 // That is the only assembly before compute capability 9.0, and these are its operands' names.
 #define asm(...) emulate_mma(std::strstr(#__VA_ARGS__, "bf16"), c, a, b)
@@ -119,8 +123,8 @@ namespace {
 
 thread_local float4 shared[4096]; // What Turing allows a block.
 
-template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel, int, size_t bytes) {
-    return bytes <= sizeof shared ? cudaSuccess : cudaErrorInvalidValue;
+template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel, int, int bytes) {
+    return size_t(bytes) <= sizeof shared ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 // A block finds NaNs in its shared memory, and must leave those beyond its size.

@@ -15,7 +15,7 @@ static constexpr project_kernels kernels = {
     [](const visit *) {},
     [](device_traits *traits) {
         *traits = {0, MULTIPROCESSORS, false};
-        return projection::prepare_scatter();
+        return projection::prepare_kernels();
     },
     [](void *to, const void *from, size_t bytes) -> const char * {
         std::memcpy(to, from, bytes);
@@ -23,9 +23,10 @@ static constexpr project_kernels kernels = {
     },
     projection::scatter,
     projection::total,
+    projection::bundle,
     projection::gather,
     projection::narrow,
-    projection::mask_factors,
+
     projection::multiply_factors,
     projection::product};
 

@@ -15,7 +15,7 @@
 namespace emulator {
 namespace {
 
-constexpr unsigned MAX_THREADS = 1024, LANES = 32;
+constexpr unsigned LANES = 32;
 constexpr size_t STACK_BYTES = 64 << 10;
 
 enum class State {

@@ -18,6 +18,8 @@ inline dim3 threadIdx, blockIdx, gridDim;
 
 namespace emulator {
 
+constexpr unsigned MAX_THREADS = 1024;
+
 void reverse_order();
 
 // `before_block` runs ahead of each block's threads.
