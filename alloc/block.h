@@ -29,6 +29,7 @@ struct notes {
     struct link hold;
 
     struct origin origin;
+    uint64_t share_serial; /* Tells its tickets from those of earlier blocks here. Zero for none. */
 };
 
 static inline struct heap *block_heap(const struct device *dev, const struct span *block) {

@@ -1,4 +1,6 @@
 /* How much a device holds, and who may reach it: trim, reserve, the limit and peer access. */
+#include "capacity.h"
+
 #include "core.h"
 #include "framework/captures.h"
 #include "imports.h"
@@ -44,6 +46,16 @@ kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes)
     device_unlock(dev);
     if (released_bytes) *released_bytes = released;
     return status;
+}
+
+void trim_without_waiting(int device, uint64_t keep_bytes) {
+    struct device *dev = core_device(device);
+    uint64_t released = 0;
+    if (!dev) return;
+    device_lock(dev);
+    pending_poll_quietly(dev, REACH_STREAMS);
+    (void)release_idle(dev, keep_bytes, &released);
+    device_unlock(dev);
 }
 
 kintsu_status kintsu_set_limit(int device, size_t bytes) {

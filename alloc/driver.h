@@ -103,4 +103,9 @@ struct driver {
  * process, and repeated calls give the same one. KINTSU_ERR_NO_DRIVER says what is missing. */
 kintsu_status driver_cuda_load(const struct driver **driver);
 
+/* For a program that does not know of kintsu, before the driver is loaded. The driver then keeps no
+ * primary context alive, and creates one only for a call that cannot do without. It gets its
+ * functions through `find`, which has the form of dlsym. */
+void driver_cuda_be_guest(void *(*find)(void *library, const char *name));
+
 #endif

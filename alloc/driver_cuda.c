@@ -1,6 +1,7 @@
 /* The real driver: loading it, its devices and their primary contexts. */
 #include "driver_cuda.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -8,19 +9,50 @@ struct cuda_device cuda_devices[MAX_DEVICES];
 
 static struct driver table;
 static char load_problem[512]; /* Empty after a good load. */
+static bool is_guest;
+static void *(*find_symbol)(void *library, const char *name) = dlsym;
 
-static kintsu_status retain_primary(int device) {
-    cuda_context context = NULL;
-    TRY(CUDA_CALL(DevicePrimaryCtxRetain, &context, cuda_devices[device].id));
-    atomic_store_explicit(&cuda_devices[device].primary, context, memory_order_release);
-    return KINTSU_OK;
+void driver_cuda_be_guest(void *(*find)(void *library, const char *name)) {
+    is_guest = true;
+    find_symbol = find;
 }
 
-kintsu_status cuda_visit_begin(int device, struct cuda_visit *visit) {
+bool cuda_primary_is_absent(int device) {
+    unsigned flags = 0;
+    int active = 0;
+    return is_guest &&
+           libcuda.DevicePrimaryCtxGetState(cuda_devices[device].id, &flags, &active) == CUDA_OK &&
+           !active;
+}
+
+/* A guest only learns the handle of a context that the program holds, so that the program's last
+ * release still ends it. */
+static kintsu_status retain_primary(int device) {
+    cuda_context context = NULL;
+    bool borrows = is_guest && !cuda_primary_is_absent(device);
+    TRY(CUDA_CALL(DevicePrimaryCtxRetain, &context, cuda_devices[device].id));
+    atomic_store_explicit(&cuda_devices[device].primary, context, memory_order_release);
+    return borrows ? CUDA_CALL(DevicePrimaryCtxRelease, cuda_devices[device].id) : KINTSU_OK;
+}
+
+static kintsu_status relax(struct cuda_visit *visit) {
     visit->capture_mode = CUDA_RELAXED_MODE;
     TRY(CUDA_CALL(ThreadExchangeStreamCaptureMode, &visit->capture_mode));
     visit->relaxed = true;
+    return KINTSU_OK;
+}
 
+kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit) {
+    int id = 0;
+    bool stays = cuda_primary_is_absent(device) &&
+                 (need == CUDA_NO_CONTEXT ||
+                  (libcuda.CtxGetDevice(&id) == CUDA_OK && id == cuda_devices[device].id &&
+                   libcuda.CtxGetId(NULL, &(cuda_u64){0}) == CUDA_OK));
+    return stays ? relax(visit) : cuda_visit_begin(device, visit);
+}
+
+kintsu_status cuda_visit_begin(int device, struct cuda_visit *visit) {
+    TRY(relax(visit));
     cuda_context primary = cuda_primary(device);
     cuda_u64 id = 0;
     if (!primary || libcuda.CtxGetId(primary, &id) != CUDA_OK) {
@@ -119,7 +151,7 @@ static kintsu_status open_device(void *ctx, int device, struct driver_device *in
                   cuda_devices[device].id));
     if (!supported)
         return fail(KINTSU_ERR_UNSUPPORTED, "device %d has no virtual memory management", device);
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_ANY_CONTEXT);
     size_t available = 0;
     size_t total = 0;
     TRY(CUDA_CALL(MemGetInfo, &available, &total));
@@ -147,7 +179,7 @@ static bool load_step(const char *call, cuda_result result) {
 
 static void load(void) {
     int count = 0;
-    if (!cuda_api_load(load_problem, sizeof load_problem) ||
+    if (!cuda_api_load(find_symbol, load_problem, sizeof load_problem) ||
         !load_step("cuInit", libcuda.Init(0)) ||
         !load_step("cuDeviceGetCount", libcuda.DeviceGetCount(&count)))
         return;

@@ -9,8 +9,8 @@
 #include <stdatomic.h>
 
 struct cuda_device {
-    /* NULL until first needed, then retained for good. A device reset keeps the handle, but ends
-     * the context behind it; the next retain starts one with a new id. */
+    /* NULL until first needed, then retained for good, except by a guest. A device reset keeps the
+     * handle, but ends the context behind it; the next retain starts one with a new id. */
     _Atomic(cuda_context) primary;
     int id; /* The CUdevice. */
 };
@@ -33,6 +33,21 @@ void cuda_visit_end(struct cuda_visit *visit);
 #define CUDA_VISIT(device)                                                                         \
     __attribute__((cleanup(cuda_visit_end))) struct cuda_visit visit = {0};                        \
     TRY(cuda_visit_begin(device, &visit))
+
+/* Whether this is a guest, and the program has no primary context there, and so no work in one. */
+bool cuda_primary_is_absent(int device);
+
+/* A visit for calls on memory, which all the device's contexts share. If the primary one is absent,
+ * the thread's own serves, or even none. */
+enum cuda_need {
+    CUDA_NO_CONTEXT,
+    CUDA_ANY_CONTEXT /* Of that device. */
+};
+kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit);
+
+#define CUDA_VISIT_MEMORY(device, need)                                                            \
+    __attribute__((cleanup(cuda_visit_end))) struct cuda_visit visit = {0};                        \
+    TRY(cuda_visit_memory(device, need, &visit))
 
 static inline cuda_context cuda_primary(int device) {
     return atomic_load_explicit(&cuda_devices[device].primary, memory_order_acquire);

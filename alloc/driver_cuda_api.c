@@ -18,13 +18,13 @@ static const struct function {
 
 /* Asking the driver by name and version gets exactly the signature that we declared, where a
  * symbol's bare name would get its oldest one. The library is never closed. */
-bool cuda_api_load(char *problem, size_t capacity) {
+bool cuda_api_load(void *(*find_symbol)(void *, const char *), char *problem, size_t capacity) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         (void)snprintf(problem, capacity, "cannot load the NVIDIA driver: %s", dlerror());
         return false;
     }
-    void *symbol = dlsym(library, "cuGetProcAddress_v2");
+    void *symbol = find_symbol(library, "cuGetProcAddress_v2");
     if (!symbol) {
         (void)snprintf(problem, capacity, "the NVIDIA driver is older than CUDA 12.0: update it");
         return false;

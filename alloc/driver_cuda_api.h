@@ -20,6 +20,7 @@ struct CUgraphNode_st;
     X(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                                             \
     X(CUDA_DEINITIALIZED, CUDA_ERROR_DEINITIALIZED, 4)                                             \
     X(CUDA_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT, 201)                                       \
+    X(CUDA_NOT_FOUND, CUDA_ERROR_NOT_FOUND, 500)                                                   \
     X(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                                                   \
     X(CUDA_CONTEXT_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                                \
     X(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801)                                           \
@@ -39,7 +40,26 @@ struct CUgraphNode_st;
     X(CUDA_EVENT_UNTIMED, CU_EVENT_DISABLE_TIMING, 2)                                              \
     X(CUDA_NOT_CAPTURING, CU_STREAM_CAPTURE_STATUS_NONE, 0)                                        \
     X(CUDA_RELAXED_MODE, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                        \
-    X(CUDA_LEGACY_STREAM_SYMBOLS, CU_GET_PROC_ADDRESS_LEGACY_STREAM, 1)
+    X(CUDA_LEGACY_STREAM_SYMBOLS, CU_GET_PROC_ADDRESS_LEGACY_STREAM, 1)                            \
+    X(CUDA_PER_THREAD_SYMBOLS, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, 2)                   \
+    X(CUDA_TEXTURE_ALIGNMENT, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                           \
+    X(CUDA_IPC_HANDLE_BYTES, sizeof(CUipcMemHandle), 64)                                           \
+    X(CUDA_DEVICE_MEMORY, CU_MEMORYTYPE_DEVICE, 2)                                                 \
+    X(CUDA_POINTER_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                       \
+    X(CUDA_POINTER_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                      \
+    X(CUDA_POINTER_ON_HOST, CU_POINTER_ATTRIBUTE_HOST_POINTER, 4)                                  \
+    X(CUDA_POINTER_SYNC_COPIES, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6)                               \
+    X(CUDA_POINTER_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                                   \
+    X(CUDA_POINTER_DEVICE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                 \
+    X(CUDA_POINTER_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)               \
+    X(CUDA_POINTER_START, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                               \
+    X(CUDA_POINTER_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                      \
+    X(CUDA_POINTER_EXPORT_TYPES, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)                    \
+    X(CUDA_POINTER_POOL, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, 17)                                  \
+    X(CUDA_POOL_RESERVED, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                                 \
+    X(CUDA_POOL_RESERVED_PEAK, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                               \
+    X(CUDA_POOL_USED, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 7)                                         \
+    X(CUDA_POOL_USED_PEAK, CU_MEMPOOL_ATTR_USED_MEM_HIGH, 8)
 
 #define CUDA_DEFINE_CONSTANT(ours, theirs, value) ours = (value),
 enum {
@@ -79,6 +99,7 @@ struct cuda_access {
     X(DeviceCanAccessPeer, 4000, int *, int, int)                                                  \
     X(DevicePrimaryCtxGetState, 7000, int, unsigned *, int *)                                      \
     X(DevicePrimaryCtxRetain, 7000, cuda_context *, int)                                           \
+    X(DevicePrimaryCtxRelease, 11000, int)                                                         \
     X(CtxGetCurrent, 4000, cuda_context *)                                                         \
     X(CtxPushCurrent, 4000, cuda_context)                                                          \
     X(CtxPopCurrent, 4000, cuda_context *)                                                         \
@@ -123,7 +144,7 @@ struct cuda_api {
 extern struct cuda_api libcuda;
 
 /* Call once. On failure, writes what is missing into `problem`. */
-bool cuda_api_load(char *problem, size_t capacity);
+bool cuda_api_load(void *(*find_symbol)(void *, const char *), char *problem, size_t capacity);
 
 struct cuda_error_text {
     char text[200];

@@ -81,7 +81,7 @@ kintsu_status cuda_memory_open(int device, uint64_t *granularity) {
  * turn, and the first that works is kept for later pages. */
 static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *handle) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     unsigned wanted = atomic_load(&pages[device].features);
     for (unsigned features = wanted;; features = (features - 1) & wanted) {
         struct cuda_page_properties properties = properties_of(device, features);
@@ -98,13 +98,13 @@ static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *han
 
 static kintsu_status release(void *ctx, int device, uint64_t handle) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     return CUDA_CALL(MemRelease, handle);
 }
 
 static kintsu_status free_bytes(void *ctx, int device, uint64_t *bytes) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_ANY_CONTEXT);
     size_t available = 0;
     size_t total = 0;
     TRY(CUDA_CALL(MemGetInfo, &available, &total));
@@ -115,7 +115,7 @@ static kintsu_status free_bytes(void *ctx, int device, uint64_t *bytes) {
 static kintsu_status reserve(void *ctx, int device, uint64_t bytes, uint64_t alignment,
                              uint64_t *addr) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     cuda_u64 start = 0;
     kintsu_status status = CUDA_CALL(MemAddressReserve, &start, bytes, alignment, 0, 0);
     if (status == KINTSU_OK) *addr = start;
@@ -124,26 +124,26 @@ static kintsu_status reserve(void *ctx, int device, uint64_t bytes, uint64_t ali
 
 static kintsu_status unreserve(void *ctx, int device, uint64_t addr, uint64_t bytes) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     return CUDA_CALL(MemAddressFree, addr, bytes);
 }
 
 static kintsu_status map(void *ctx, int device, uint64_t addr, uint64_t bytes, uint64_t handle) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     return CUDA_CALL(MemMap, addr, bytes, 0, handle, 0);
 }
 
 static kintsu_status unmap(void *ctx, int device, uint64_t addr, uint64_t bytes) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     return CUDA_CALL(MemUnmap, addr, bytes);
 }
 
 static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t bytes,
                                 uint64_t mask) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     struct cuda_access grants[MAX_DEVICES];
     size_t count = 0;
     for (; mask; mask &= mask - 1)
@@ -154,7 +154,7 @@ static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t b
 
 static kintsu_status export_page(void *ctx, int device, uint64_t handle, int *fd) {
     (void)ctx;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     if (!(atomic_load(&pages[device].features) & FEATURE_FD))
         return fail(KINTSU_ERR_UNSUPPORTED, "device %d cannot share memory between processes here",
                     device);
@@ -164,7 +164,7 @@ static kintsu_status export_page(void *ctx, int device, uint64_t handle, int *fd
 static kintsu_status import_page(void *ctx, int device, int fd, uint64_t bytes, uint64_t *handle) {
     (void)ctx;
     (void)bytes;
-    CUDA_VISIT(device);
+    CUDA_VISIT_MEMORY(device, CUDA_NO_CONTEXT);
     cuda_u64 imported = 0;
     TRY(CUDA_CALL(MemImportFromShareableHandle, &imported, (void *)(intptr_t)fd, CUDA_EXPORT_FD));
     *handle = imported;

@@ -50,15 +50,14 @@ static kintsu_status stream_device(void *ctx, kintsu_stream stream, int *device)
 
 SLOW_PATH static kintsu_status visit_for_capture(int device, kintsu_stream stream,
                                                  uint64_t *capture) {
+    *capture = 0;
+    if (stream == STREAM_LEGACY && cuda_primary_is_absent(device)) return KINTSU_OK;
     CUDA_VISIT(device);
     unsigned state = CUDA_NOT_CAPTURING;
     uint64_t id = 0;
     cuda_result result = libcuda.StreamGetCaptureInfo(stream, &state, &id, NULL, NULL, NULL);
     if (result != CUDA_CAPTURE_IMPLICIT) TRY(cuda_check("cuStreamGetCaptureInfo", result));
-    if (result == CUDA_OK && state == CUDA_NOT_CAPTURING)
-        *capture = 0;
-    else
-        *capture = id ? id : CAPTURE_UNNAMED;
+    if (result != CUDA_OK || state != CUDA_NOT_CAPTURING) *capture = id ? id : CAPTURE_UNNAMED;
     return KINTSU_OK;
 }
 
@@ -241,6 +240,7 @@ static kintsu_status event_wait(void *ctx, struct driver_event *event, uint64_t 
 }
 
 SLOW_PATH static kintsu_status visit_to_synchronize(int device) {
+    if (cuda_primary_is_absent(device)) return KINTSU_OK;
     CUDA_VISIT(device);
     return cuda_check("cuCtxSynchronize", libcuda.CtxSynchronize());
 }

@@ -164,6 +164,20 @@ kintsu_status kintsu_free(void *ptr) {
     return status;
 }
 
+/* A stream's block may lie in bytes that the stream's earlier work is still using, so it goes back
+ * to that stream, whose handle may be dead and is not touched. */
+kintsu_status free_finished(void *ptr) {
+    struct device *dev;
+    struct table_entry *entry;
+    TRY(lookup_lock_block(ptr, &dev, &entry));
+    struct span *block = entry_value(entry);
+    struct lane *lane = block->block.lane ? block->block.lane->owner : NULL;
+    kintsu_status status = block_prepare_free(dev, block, lane);
+    if (status == KINTSU_OK) free_block_at(dev, block, lane, lane ? lane_now(dev, lane) : 0);
+    device_unlock(dev);
+    return status;
+}
+
 kintsu_status kintsu_record_stream(void *ptr, kintsu_stream stream) {
     if (!ptr) return core_usable();
     struct device *dev;

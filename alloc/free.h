@@ -7,4 +7,7 @@
 /* As block_free, for a block in any generation. Fences the streams that were recorded for it. */
 void free_block_at(struct device *dev, struct span *block, struct lane *lane, uint64_t epoch);
 
+/* Frees a block whose own work has all ended, and waits for nothing. The caller holds no lock. */
+kintsu_status free_finished(void *ptr);
+
 #endif

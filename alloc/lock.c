@@ -11,7 +11,8 @@
 enum {
     MAX_PAUSES = 512, /* Between two looks. Backing off lets the holder keep its cache lines. */
     LOOKS = 16,       /* About 100 microseconds: any longer, and the holder is in the driver. */
-    SLEEP_NS = 500 * 1000
+    SLEEP_NS = 500 * 1000,
+    PATIENCE_MS = 200
 };
 
 static void pause_briefly(void) {
@@ -42,6 +43,14 @@ void lock_wait(struct lock *lock) {
         (void)syscall(SYS_futex, &lock->held, FUTEX_WAIT_PRIVATE, 1, &timeout, NULL, 0);
     }
     errno = saved_errno;
+}
+
+bool lock_acquire_soon(struct lock *lock) {
+    for (int i = 0; i < PATIENCE_MS; i++) {
+        if (lock_try(lock)) return true;
+        (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return false;
 }
 
 void lock_wake(struct lock *lock) {

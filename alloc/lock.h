@@ -18,6 +18,10 @@ struct lock {
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
 
+/* Gives up after a fifth of a second. For the exit, which may come from a signal handler that
+ * interrupted the holder. */
+bool lock_acquire_soon(struct lock *lock);
+
 static inline void lock_acquire(struct lock *lock) {
     if (UNLIKELY(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire))) lock_wait(lock);
 }

@@ -14,4 +14,8 @@ bool lookup_try_lock_block(const void *ptr, struct device **dev, struct table_en
 /* The span of the heap's regions that holds `addr`, or NULL. Slow. */
 struct span *lookup_span_in(const struct heap *heap, uint64_t addr);
 
+/* Whether the address is in a heap or a view of any device, live or not. The caller holds no lock.
+ */
+bool lookup_is_ours(const void *ptr);
+
 #endif

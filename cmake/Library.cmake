@@ -2,6 +2,7 @@
 # kintsu_archive  lib/libkintsu.a, in which only the public names are global
 # kintsu_static   the same code with its internals linkable, for the command and the tests
 # kintsu_sim      the simulated driver
+# kintsu_preload  lib/libkintsu_preload.so
 include(CheckIPOSupported)
 
 file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/*.c
@@ -71,3 +72,20 @@ target_link_libraries(kintsu_static PUBLIC kintsu_interface kintsu_host_allocato
 
 add_library(kintsu_sim STATIC ${sim_sources})
 target_link_libraries(kintsu_sim PUBLIC kintsu_static)
+
+# The preload library holds the whole core, whose public names then take the place of libkintsu's in
+# a program that has both. A sanitizer's runtime cannot come after it. LTO would lose the
+# assembly in hook.c.
+if(NOT KINTSU_SANITIZE AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  file(GLOB preload_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/preload/*.c)
+  set(preload_exports ${PROJECT_SOURCE_DIR}/cmake/preload.map)
+  add_library(kintsu_preload MODULE ${preload_sources} $<TARGET_OBJECTS:kintsu_objects>)
+  target_compile_options(kintsu_preload PRIVATE ${core_flags})
+  target_link_libraries(kintsu_preload PRIVATE kintsu_interface kintsu_host_allocator)
+  target_link_options(kintsu_preload PRIVATE ${core_flags} -static-libgcc
+    LINKER:--version-script=${preload_exports},-Bsymbolic,--as-needed,--no-undefined,-z,nodelete,-z,now)
+  set_target_properties(kintsu_preload PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto}
+    LINK_DEPENDS ${preload_exports})
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/alloc/preload/hook.c PROPERTIES
+    COMPILE_OPTIONS -fno-lto)
+endif()

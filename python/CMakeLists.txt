@@ -34,6 +34,9 @@ install(PROGRAMS $<TARGET_FILE:kintsu> RENAME $<TARGET_SONAME_FILE_NAME:kintsu>
 install(PROGRAMS $<TARGET_FILE:kintsu_attribution> DESTINATION kintsu/lib ${component}
         RENAME $<TARGET_SONAME_FILE_NAME:kintsu_attribution>)
 install(TARGETS kintsu_torch ${KINTSU_MODULES} DESTINATION kintsu/lib ${component})
+if(TARGET kintsu_preload)
+  install(TARGETS kintsu_preload DESTINATION kintsu/lib ${component})
+endif()
 install(TARGETS kintsu_command DESTINATION kintsu/bin ${component})
 
 add_custom_target(kintsu_python ALL

@@ -18,6 +18,9 @@ target_link_libraries(kintsu_tools PUBLIC
 add_executable(kintsu_command main.c)
 target_link_libraries(kintsu_command PRIVATE kintsu_tools)
 add_dependencies(kintsu_command kintsu_modules)
+if(TARGET kintsu_preload)
+  add_dependencies(kintsu_command kintsu_preload)
+endif()
 set_target_properties(kintsu_command PROPERTIES OUTPUT_NAME kintsu)
 
 # A sanitizer brings its own malloc.

@@ -1,7 +1,8 @@
-/* kintsu record: starts a program so that it saves snapshots of the allocator that it has. The
- * flags reach python/kintsu/_watch through the environment. */
+/* kintsu record: starts a program so that it records the allocator that it has. The flags reach
+ * python/kintsu/_watch and the preload library through the environment. */
 #include "commands.h"
 #include "launch.h"
+#include "preload/mode.h"
 #include "units.h"
 
 #include <getopt.h>
@@ -23,16 +24,21 @@
 
 static const char usage[] =
     "Usage: kintsu record [FLAG]... [--] PROGRAM [ARGUMENT]...\n\n"
-    "Runs the program on PyTorch's own allocator, and saves a snapshot for `kintsu report` at\n"
-    "out-of-memory, on a signal and at exit, from every Python in it that uses a GPU:\n"
+    "Runs the program on its own allocator, and records it for `kintsu report`. A Python that "
+    "uses\n"
+    "PyTorch saves a snapshot at out-of-memory, on a signal and at exit. Any other CUDA program\n"
+    "writes each cudaMalloc and cudaFree as it happens, to a file that ends in .kintsu by "
+    "default:\n"
+    "  kintsu record ./app\n"
     "  kintsu record python train.py\n"
     "  kintsu record -o memory.pickle torchrun --nproc-per-node 8 train.py\n\n"
     "  -o, --output PATH   the file, or a folder for it (default: kintsu-DATE-TIME.pickle)\n"
+    "  --signal NAME       which saves a snapshot and lets the job go on: USR1, USR2, QUIT\n"
+    "                      or none (default: USR1). QUIT is only for PyTorch\n\n"
+    "For PyTorch:\n"
     "  --events COUNT      keep this many of each device's latest events (default: 500000)\n"
     "  --stacks KIND       python, or all to have C++ frames too (default: python)\n"
-    "  --interval MS       how often to ask the driver what is in use (default: 100)\n"
-    "  --signal NAME       which saves a snapshot and lets the job go on: USR1, USR2, QUIT\n"
-    "                      or none (default: USR1)\n";
+    "  --interval MS       how often to ask the driver what is in use (default: 100)\n";
 
 struct settings {
     const char *output, *stacks;
@@ -138,12 +144,6 @@ static bool try_output(const char *path, struct timespec *now, struct problem *p
 
 /* ---- The program ---- */
 
-/* Whether it is named like python, python3 or python3.12. */
-static bool is_python(const char *program) {
-    const char *name = basename(program);
-    return strncmp(name, "python", 6) == 0 && !name[6 + strspn(name + 6, "0123456789.t")];
-}
-
 /* -E, -I and -S keep Python from running the boot folder. */
 static bool check_python_flags(char **program, struct problem *problem) {
     for (char **word = program + 1; *word && (*word)[0] == '-'; word++) {
@@ -159,7 +159,7 @@ static bool check_python_flags(char **program, struct problem *problem) {
 }
 
 static bool watch_pythons(const struct settings *settings, const char *path,
-                          const struct timespec *since, struct problem *problem) {
+                          const struct timespec *since, bool required, struct problem *problem) {
     (void)unsetenv("KINTSU_WATCH_LEADER");
     return launch_set(problem, "KINTSU_WATCH_OUTPUT", "%s", path) &&
            launch_set(problem, "KINTSU_WATCH_SINCE_NS", "%lld%09ld", (long long)since->tv_sec,
@@ -168,7 +168,23 @@ static bool watch_pythons(const struct settings *settings, const char *path,
            launch_set(problem, "KINTSU_WATCH_INTERVAL_MS", "%" PRIu64, settings->interval_ms) &&
            launch_set(problem, "KINTSU_WATCH_STACKS", "%s", settings->stacks) &&
            launch_set(problem, "KINTSU_WATCH_SIGNAL", "%d", settings->signal) &&
-           launch_add_boot_folder(problem);
+           launch_add_boot_folder(required, problem);
+}
+
+/* Their recordings are no pickles, so they do not take such a name. */
+static bool watch_others(const struct settings *settings, const char *path,
+                         struct problem *problem) {
+    const char *extension = strrchr(basename(path), '.');
+    bool renames =
+        extension && (strcmp(extension, ".pickle") == 0 || strcmp(extension, ".pkl") == 0);
+    int length = (int)(renames ? (size_t)(extension - path) : strlen(path));
+    const char *signal = settings->signal == SIGUSR1   ? "USR1"
+                         : settings->signal == SIGUSR2 ? "USR2"
+                                                       : "off";
+    return launch_set(problem, PRELOAD_RECORD_VARIABLE, "%.*s%s", length, path,
+                      renames ? ".kintsu" : "") &&
+           launch_set(problem, PRELOAD_SIGNAL_VARIABLE, "%s", signal) &&
+           launch_date_the_run(problem) && launch_add_preload(problem);
 }
 
 /* False with no problem after --help. */
@@ -189,16 +205,18 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
 
     char path[PATH_MAX];
     struct timespec since = {0};
-    bool python = is_python(*program);
+    bool python = launch_is_python(*program);
     if ((python && !check_python_flags(program, problem)) ||
         !resolve_output(settings.output, path, problem) || !try_output(path, &since, problem) ||
-        !watch_pythons(&settings, path, &since, problem))
+        !watch_pythons(&settings, path, &since, python, problem) ||
+        (!python && !watch_others(&settings, path, problem)))
         return false;
-    /* If it starts no Python, nobody will be there at the end to say that nothing was recorded. */
+    /* Nobody will be there at the end to say that nothing was recorded. */
     if (!python)
-        (void)fputs("kintsu: only a Python that uses a GPU through PyTorch is recorded, and each "
-                    "says when it starts\n",
-                    stderr);
+        (void)fputs(
+            "kintsu: only a process that uses a GPU is recorded, a Python only through PyTorch, "
+            "and each says when it starts\n",
+            stderr);
     return true;
 }
 

@@ -1,24 +1,27 @@
-/* kintsu run: starts a program so that its PyTorch and CuPy allocate from kintsu. */
+/* kintsu run: starts a program so that it allocates from kintsu. */
 #include "commands.h"
 #include "internal.h"
 #include "launch.h"
+#include "preload/mode.h"
 #include "record/claim.h"
 
 #include <ctype.h>
 #include <getopt.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char usage[] =
     "Usage: kintsu run [FLAG]... [--] PROGRAM [ARGUMENT]...\n\n"
-    "Runs the program with kintsu under PyTorch and CuPy, in every Python that it starts:\n"
+    "Runs the program, and all that it starts, with kintsu in place of cudaMalloc and of the\n"
+    "allocators of PyTorch and CuPy. At exit it prints the peak and what was never freed:\n"
+    "  kintsu run ./app\n"
     "  kintsu run python train.py\n"
     "  kintsu run torchrun --nproc-per-node 8 train.py\n\n"
     "  --limit SIZE          reserve at most this much on each device\n"
     "  --record FILE         record every allocation there, for `kintsu report`\n"
-    "  --option NAME=VALUE   set an allocator option; `kintsu options` lists them\n";
+    "  --option NAME=VALUE   set an allocator option; `kintsu options` lists them\n"
+    "  --no-preload          switch only PyTorch and CuPy, and leave cudaMalloc alone\n";
 
 static bool add_option(const char *prefix, const char *text, struct problem *problem) {
     char *setting;
@@ -41,20 +44,13 @@ static bool add_recording(const char *wanted, struct problem *problem) {
     return add_option("record=", escaped, problem);
 }
 
-/* So that no process of this run replaces the recording of another that has ended. */
-static bool date_the_run(struct problem *problem) {
-    char now[24];
-    (void)snprintf(now, sizeof now, "%" PRIu64, record_wall_ns());
-    return launch_set(problem, RECORD_RUN_VARIABLE, "%s", now);
-}
-
 /* False with no problem after --help. */
 static bool prepare(int argc, char **argv, struct problem *problem) {
-    static const struct option flags[] = {{"limit", required_argument, NULL, 'l'},
-                                          {"option", required_argument, NULL, 'o'},
-                                          {"record", required_argument, NULL, 'r'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option flags[] = {
+        {"limit", required_argument, NULL, 'l'},  {"option", required_argument, NULL, 'o'},
+        {"record", required_argument, NULL, 'r'}, {"no-preload", no_argument, NULL, 'n'},
+        {"help", no_argument, NULL, 'h'},         {0}};
+    bool preloads = true;
     if (!library_ok(kintsu_configure(""), problem)) return false;
     for (int flag; (flag = getopt_long(argc, argv, "+:h", flags, NULL)) != -1;) {
         if (flag == 'h') {
@@ -62,13 +58,17 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
             return false;
         }
         if (flag == ':' || flag == '?') return launch_bad_flag(flag, argv, problem);
-        if (!(flag == 'r' ? add_recording(optarg, problem)
-                          : add_option(flag == 'l' ? "limit=" : "", optarg, problem)))
+        if (flag == 'n')
+            preloads = false;
+        else if (!(flag == 'r' ? add_recording(optarg, problem)
+                               : add_option(flag == 'l' ? "limit=" : "", optarg, problem)))
             return false;
     }
     if (optind == argc) return bad_input(problem, "no program to run: see `kintsu run --help`");
-    return launch_set(problem, "KINTSU_RUN", "1") && date_the_run(problem) &&
-           launch_add_boot_folder(problem);
+    (void)unsetenv(PRELOAD_RECORD_VARIABLE);
+    return launch_set(problem, "KINTSU_RUN", "1") && launch_date_the_run(problem) &&
+           launch_add_boot_folder(!preloads || launch_is_python(argv[optind]), problem) &&
+           (!preloads || launch_add_preload(problem));
 }
 
 enum exit_status command_run(int argc, char **argv) {

@@ -11,6 +11,7 @@ enum exit_status command_diff(int argc, char **argv);
 enum exit_status command_doctor(int argc, char **argv);
 enum exit_status command_replay(int argc, char **argv);
 enum exit_status command_attribute(int argc, char **argv);
+enum exit_status command_leaks(int argc, char **argv);
 enum exit_status command_options(int argc, char **argv);
 
 #endif

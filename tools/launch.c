@@ -1,13 +1,18 @@
 #include "launch.h"
 
+#include "record/claim.h"
+
 #include <errno.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define PRELOAD_LIBRARY "libkintsu_preload.so"
 
 /* As from a shell. */
 enum {
@@ -34,26 +39,60 @@ bool launch_join(const char *name, const char *before, const char *separator, co
     return launch_set(problem, name, "%s%s%s", before, *before && *after ? separator : "", after);
 }
 
-/* The command is in the package's bin/, or in the bin/ of a build. */
-bool launch_add_boot_folder(struct problem *problem) {
-    static const char *const places[] = {"../boot", "../python/kintsu/boot"};
+/* The real path of what lies at `relative` from the command's own folder. */
+static bool find_beside(const char *relative, char found[PATH_MAX]) {
     char own[PATH_MAX];
-    if (!realpath("/proc/self/exe", own)) return trouble(problem, "cannot find itself: %m");
+    char guess[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", own)) return false;
     *strrchr(own, '/') = '\0';
-    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
-        char guess[PATH_MAX + 64];
-        char found[PATH_MAX];
-        (void)snprintf(guess, sizeof guess, "%s/%s/sitecustomize.py", own, places[i]);
-        if (!realpath(guess, found)) continue;
+    (void)snprintf(guess, sizeof guess, "%s/%s", own, relative);
+    return realpath(guess, found) != NULL;
+}
+
+/* The command is in the package's bin/, or in the bin/ of a build. */
+bool launch_add_boot_folder(bool required, struct problem *problem) {
+    char found[PATH_MAX];
+    if (!find_beside("../boot/sitecustomize.py", found) &&
+        !find_beside("../python/kintsu/boot/sitecustomize.py", found))
+        return !required || trouble(problem, "the Python package is not beside this command: run "
+                                             "the `kintsu` that pip installed");
+    *strrchr(found, '/') = '\0';
+    if (strchr(found, ':'))
+        return trouble(problem, "PYTHONPATH cannot name %s, which has a colon", found);
+    return launch_join("PYTHONPATH", found, ":", getenv("PYTHONPATH"), problem);
+}
+
+/* It goes last, so that a library that wraps the same calls finds it as the next. LD_PRELOAD cannot
+ * hold a blank, but the search path can. */
+bool launch_add_preload(struct problem *problem) {
+    char found[PATH_MAX];
+    if (!find_beside("../lib/" PRELOAD_LIBRARY, found))
+        return trouble(problem, "lib/" PRELOAD_LIBRARY " is not beside this command's folder");
+    if (strpbrk(found, ":;"))
+        return trouble(problem, "LD_PRELOAD cannot name %s, which has a colon or a semicolon",
+                       found);
+    const char *name = found;
+    if (strchr(found, ' ')) {
         *strrchr(found, '/') = '\0';
-        if (strchr(found, ':'))
-            return trouble(problem, "PYTHONPATH cannot name %s, which has a colon", found);
-        return launch_join("PYTHONPATH", found, ":", getenv("PYTHONPATH"), problem);
+        name = PRELOAD_LIBRARY;
+        if (!launch_join("LD_LIBRARY_PATH", getenv("LD_LIBRARY_PATH"), ":", found, problem))
+            return false;
     }
-    return trouble(problem,
-                   "the Python package is not beside %s: run the `kintsu` that pip "
-                   "installed",
-                   own);
+    const char *before = getenv("LD_PRELOAD");
+    /* AddressSanitizer would refuse to start behind any other library. */
+    return (before && strstr(before, PRELOAD_LIBRARY)) ||
+           (launch_join("LD_PRELOAD", before, ":", name, problem) &&
+            launch_join("ASAN_OPTIONS", "verify_asan_link_order=0", ":", getenv("ASAN_OPTIONS"),
+                        problem));
+}
+
+bool launch_is_python(const char *program) {
+    const char *name = basename(program);
+    return strncmp(name, "python", 6) == 0 && !name[6 + strspn(name + 6, "0123456789.t")];
+}
+
+bool launch_date_the_run(struct problem *problem) {
+    return launch_set(problem, RECORD_RUN_VARIABLE, "%" PRIu64, record_wall_ns());
 }
 
 bool launch_bad_flag(int flag, char **argv, struct problem *problem) {

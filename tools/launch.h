@@ -12,8 +12,18 @@ __attribute__((format(printf, 3, 4))) bool launch_set(struct problem *problem, c
 bool launch_join(const char *name, const char *before, const char *separator, const char *after,
                  struct problem *problem);
 
-/* Makes every Python that the program starts run python/kintsu/boot/sitecustomize.py first. */
-bool launch_add_boot_folder(struct problem *problem);
+/* Makes every Python that the program starts run python/kintsu/boot/sitecustomize.py first. A
+ * build without the Python package has no such file. */
+bool launch_add_boot_folder(bool required, struct problem *problem);
+
+/* Makes every process that it starts load the preload library. */
+bool launch_add_preload(struct problem *problem);
+
+/* So that no process of this run replaces the recording of another that has ended. */
+bool launch_date_the_run(struct problem *problem);
+
+/* Whether it is named like python, python3 or python3.12. */
+bool launch_is_python(const char *program);
 
 /* The problem behind getopt_long's ':' or '?'. `argv[0]` is the subcommand. Always false. */
 bool launch_bad_flag(int flag, char **argv, struct problem *problem);

@@ -9,11 +9,11 @@
 #endif
 
 static const struct command {
-    const char *name, *summary;
+    const char *name, *summary; /* No summary for one that is not for users. */
     enum exit_status (*run)(int argc, char **argv);
 } commands[] = {
-    {"run", "start a program with kintsu under its PyTorch and CuPy", command_run},
-    {"record", "start a program, and save snapshots of its PyTorch's memory", command_record},
+    {"run", "start a CUDA or PyTorch program with kintsu as its allocator", command_run},
+    {"record", "start a program on its own allocator, and record its memory", command_record},
     {"report", "say why GPU memory ran out, from a message, a log or a snapshot", command_report},
     {"diff", "say what grew between two snapshots", command_diff},
     {"doctor", "say who holds the GPUs' memory now", command_doctor},
@@ -21,6 +21,7 @@ static const struct command {
      command_replay},
     {"attribute", "score how much each training sample influenced each query", command_attribute},
     {"options", "list the allocator's options", command_options},
+    {"leaks", NULL, command_leaks},
     {NULL, NULL, NULL},
 };
 
@@ -29,7 +30,7 @@ static void print_usage(FILE *to) {
                 "       kintsu --help | --version\n\n",
                 to);
     for (const struct command *command = commands; command->name; command++)
-        (void)fprintf(to, "  %-9s %s\n", command->name, command->summary);
+        if (command->summary) (void)fprintf(to, "  %-9s %s\n", command->name, command->summary);
     (void)fputs("\n`kintsu COMMAND --help` says more.\n", to);
 }
 

@@ -163,7 +163,7 @@ KINTSU_API kintsu_status kintsu_framework_read_labels(kintsu_label_bytes *labels
 
 /* ---- Sharing with another process of the same user ---- */
 
-#define KINTSU_TICKET_BYTES 72
+#define KINTSU_TICKET_BYTES 64
 #define KINTSU_TICKET_PREFIX "kintsu"
 
 /* Writes a ticket for the pages of the framework's block that holds `ptr`, and where in them `ptr`

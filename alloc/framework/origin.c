@@ -16,6 +16,12 @@ static struct {
     uint64_t number;
 } observer;
 
+static atomic_bool has_observer;
+
+bool origin_has_observer(void) {
+    return has_observer;
+}
+
 void kintsu_framework_set_site_source(const kintsu_site_source *source) {
     site_source = source;
 }
@@ -140,6 +146,7 @@ kintsu_status kintsu_framework_observe(kintsu_piece_visitor visit, void *user) {
     core_lock_all();
     observer.visit = visit;
     observer.user = user;
+    has_observer = visit != NULL;
     observer.number++;
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         const struct device *dev = core_device(lowest_bit(mask));

@@ -24,6 +24,9 @@ const kintsu_site_source *origin_source(void);
 void origin_locate(const void **site, const void **stack);
 const char *origin_describe(const void *site);
 
+/* Whether a framework keeps its own statistics of the heaps. Needs no lock. */
+bool origin_has_observer(void);
+
 /* The block has just become live, and there is a spare record for its notes. */
 void origin_begin(struct device *dev, struct span *block, kintsu_stream stream, const void *stack);
 

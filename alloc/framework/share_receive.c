@@ -36,7 +36,8 @@ static kintsu_status ask_sender(int connection, const struct ticket *ticket) {
 }
 
 /* The lock is dropped while waiting for the sender, which may be this process. */
-static kintsu_status receive_pages(struct device *dev, int connection, struct import *import) {
+static kintsu_status receive_pages(struct device *dev, int connection, struct import *import,
+                                   struct shared_pages *shared) {
     while (import->mapped_bytes < import->reserved_bytes) {
         struct ticket_reply reply;
         int fd;
@@ -49,6 +50,8 @@ static kintsu_status receive_pages(struct device *dev, int connection, struct im
         if (!reply.page_bytes)
             return fail(KINTSU_ERR_POINTER, "the sender cannot share the memory: %s",
                         reply.problem);
+        shared->lead = reply.lead;
+        shared->block_bytes = reply.block_bytes;
         status = import_add_page(dev, import, fd, reply.page_bytes);
         (void)close(fd);
         TRY(status);
@@ -57,15 +60,15 @@ static kintsu_status receive_pages(struct device *dev, int connection, struct im
 }
 
 static kintsu_status map_from(int connection, int device, const struct ticket *ticket,
-                              void **base) {
+                              struct shared_pages *shared) {
     TRY(ask_sender(connection, ticket));
     struct device *dev;
     struct import *import = NULL;
     TRY(core_lock_device(device, &dev));
     kintsu_status status = import_create(dev, ticket->bytes, &import);
-    if (status == KINTSU_OK) status = receive_pages(dev, connection, import);
+    if (status == KINTSU_OK) status = receive_pages(dev, connection, import, shared);
     if (status == KINTSU_OK)
-        *base = as_pointer(import->addr);
+        shared->base = as_pointer(import->addr);
     else if (import)
         import_destroy(dev, import);
     ledger_flush_quietly(&dev->ledger);
@@ -73,16 +76,24 @@ static kintsu_status map_from(int connection, int device, const struct ticket *t
     return status;
 }
 
-kintsu_status kintsu_framework_open_shared(int device, const char *text, size_t length,
-                                           void **base) {
-    *base = NULL;
+kintsu_status ticket_redeem(int device, const char *text, size_t length,
+                            struct shared_pages *shared) {
+    *shared = (struct shared_pages){0};
     TRY(core_usable());
     struct ticket ticket;
     TRY(read_ticket(text, length, &ticket));
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (connection < 0) return ticket_system_error("cannot make a socket to get shared memory");
-    kintsu_status status = map_from(connection, device, &ticket, base);
+    kintsu_status status = map_from(connection, device, &ticket, shared);
     (void)close(connection);
+    return status;
+}
+
+kintsu_status kintsu_framework_open_shared(int device, const char *text, size_t length,
+                                           void **base) {
+    struct shared_pages shared;
+    kintsu_status status = ticket_redeem(device, text, length, &shared);
+    *base = shared.base;
     return status;
 }
 

@@ -17,6 +17,7 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct ticket blank; /* Constant once there is a listener. */
 static int listener = -1;
+static _Atomic uint64_t redeemed;
 
 /* The page that holds the block's byte at `addr`, and where in the page that is. */
 static const struct page *page_at(const struct device *dev, const struct span *block, uint64_t addr,
@@ -37,18 +38,20 @@ static const struct page *page_at(const struct device *dev, const struct span *b
 
 /* Exports the page that starts `position` bytes into the ticket's pages. */
 static kintsu_status export_at(struct device *dev, const struct ticket *ticket, uint64_t position,
-                               uint64_t *bytes, int *fd) {
+                               struct ticket_reply *reply, int *fd) {
     const struct span *block = table_get(&dev->blocks, ticket->address);
-    const struct origin *origin = block ? block_origin(block) : NULL;
-    if (!origin || origin->serial != ticket->serial)
+    const struct notes *notes = block ? block->block.notes : NULL;
+    if (!notes || !notes->share_serial || notes->share_serial != ticket->serial)
         return fail(KINTSU_ERR_POINTER, "the block has been freed");
     uint64_t offset;
     (void)page_at(dev, block, block->addr, &offset);
+    reply->lead = offset;
+    reply->block_bytes = block_requested(block);
     if (position >= offset + block->size)
         return fail(KINTSU_ERR_ARGUMENT, "the ticket asks for more than its block");
     const struct page *page = page_at(dev, block, block->addr - offset + position, &offset);
     TRY(dev->driver->export_page(dev->driver->ctx, dev->index, page->handle, fd));
-    *bytes = page->size;
+    reply->page_bytes = page->size;
     return KINTSU_OK;
 }
 
@@ -58,12 +61,13 @@ static void serve(int connection) {
         recv(connection, &ticket, sizeof ticket, 0) != sizeof ticket ||
         ((ticket.secret[0] ^ blank.secret[0]) | (ticket.secret[1] ^ blank.secret[1])))
         return;
+    redeemed++;
     struct device *dev = ticket.device < MAX_DEVICES ? core_device((int)ticket.device) : NULL;
     for (uint64_t position = 0; dev && position < ticket.bytes;) {
         struct ticket_reply reply = {0};
         int fd = -1;
         device_lock(dev);
-        kintsu_status status = export_at(dev, &ticket, position, &reply.page_bytes, &fd);
+        kintsu_status status = export_at(dev, &ticket, position, &reply, &fd);
         device_unlock(dev);
         if (status != KINTSU_OK)
             (void)snprintf(reply.problem, sizeof reply.problem, "%.240s", kintsu_last_error());
@@ -112,7 +116,7 @@ static bool start_thread(void) {
 static kintsu_status start_listening(void) {
     if (listener >= 0) return KINTSU_OK;
     blank = (struct ticket){.prefix = KINTSU_TICKET_PREFIX, .version = TICKET_VERSION};
-    if (getentropy(blank.server, sizeof blank.server) ||
+    if (getentropy(&blank.server, sizeof blank.server) ||
         getentropy(blank.secret, sizeof blank.secret))
         return ticket_system_error("cannot get random bytes for sharing memory");
     struct sockaddr_un address;
@@ -128,38 +132,65 @@ static kintsu_status start_listening(void) {
     return status;
 }
 
-/* Fills in the block's part of the ticket, if this device has a framework's block at `addr`. */
-static bool describe(struct device *dev, uint64_t addr, struct ticket *ticket, size_t *offset) {
-    const struct span *block = block_containing(dev, addr);
-    if (!block || !block_origin(block)) return false;
-    uint64_t lead;
+/* Fills in the block's part of the ticket. */
+static kintsu_status describe(struct device *dev, struct span *block, struct ticket *ticket,
+                              uint64_t *lead) {
+    TRY(slab_reserve(&dev->notes, 1));
+    struct notes *notes = block_notes(dev, block);
+    if (!notes->share_serial) notes->share_serial = ++dev->ticks;
     uint64_t into_last;
-    (void)page_at(dev, block, block->addr, &lead);
+    (void)page_at(dev, block, block->addr, lead);
     const struct page *last = page_at(dev, block, span_end(block) - 1, &into_last);
     ticket->address = block->addr;
-    ticket->serial = block_origin(block)->serial;
-    ticket->bytes = lead + block->size - 1 - into_last + last->size;
+    ticket->serial = notes->share_serial;
+    ticket->bytes = *lead + block->size - 1 - into_last + last->size;
     ticket->device = (uint64_t)dev->index;
-    *offset = lead + (addr - block->addr);
-    return true;
+    return KINTSU_OK;
+}
+
+static kintsu_status find_and_describe(const void *ptr, bool any_block, struct ticket *ticket,
+                                       uint64_t *lead) {
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        device_lock(dev);
+        struct span *block = block_containing(dev, (uintptr_t)ptr);
+        bool found = block && (any_block || block_origin(block));
+        kintsu_status status = found ? describe(dev, block, ticket, lead) : KINTSU_OK;
+        device_unlock(dev);
+        if (found) return status;
+    }
+    return fail(KINTSU_ERR_POINTER, "%p is not in a live block%s", ptr,
+                any_block ? "" : " of a framework");
+}
+
+kintsu_status ticket_write(const void *ptr, bool any_block, struct ticket *ticket, size_t *offset) {
+    TRY(core_usable());
+    uint64_t lead = 0;
+    *ticket = (struct ticket){0};
+    TRY(find_and_describe(ptr, any_block, ticket, &lead));
+    *offset = lead + ((uintptr_t)ptr - ticket->address);
+    (void)pthread_mutex_lock(&mutex);
+    kintsu_status status = start_listening();
+    if (status == KINTSU_OK) memcpy(ticket, &blank, offsetof(struct ticket, address));
+    (void)pthread_mutex_unlock(&mutex);
+    return status;
 }
 
 kintsu_status kintsu_framework_share(const void *ptr, char text[KINTSU_TICKET_BYTES],
                                      size_t *offset) {
-    TRY(core_usable());
-    struct ticket ticket = {0};
-    bool found = false;
-    for (uint64_t mask = core_open_mask(); mask && !found; mask &= mask - 1) {
-        struct device *dev = core_device(lowest_bit(mask));
-        device_lock(dev);
-        found = describe(dev, (uintptr_t)ptr, &ticket, offset);
-        device_unlock(dev);
-    }
-    if (!found) return fail(KINTSU_ERR_POINTER, "%p is not in a live block of a framework", ptr);
-    (void)pthread_mutex_lock(&mutex);
-    kintsu_status status = start_listening();
-    if (status == KINTSU_OK) memcpy(&ticket, &blank, offsetof(struct ticket, address));
-    (void)pthread_mutex_unlock(&mutex);
+    struct ticket ticket;
+    TRY(ticket_write(ptr, false, &ticket, offset));
     memcpy(text, &ticket, sizeof ticket);
-    return status;
+    return KINTSU_OK;
+}
+
+bool ticket_is_own(const struct ticket *ticket) {
+    (void)pthread_mutex_lock(&mutex);
+    bool own = listener >= 0 && ticket->server == blank.server;
+    (void)pthread_mutex_unlock(&mutex);
+    return own;
+}
+
+uint64_t tickets_redeemed(void) {
+    return redeemed;
 }

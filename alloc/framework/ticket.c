@@ -16,8 +16,8 @@ union one_descriptor {
 
 socklen_t ticket_socket_address(const struct ticket *ticket, struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1,
-                          "kintsu-%016" PRIx64 "%016" PRIx64, ticket->server[0], ticket->server[1]);
+    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "kintsu-%016" PRIx64,
+                          ticket->server);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 

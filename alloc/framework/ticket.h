@@ -17,7 +17,7 @@
 struct ticket {
     char prefix[sizeof KINTSU_TICKET_PREFIX];
     uint8_t version;
-    uint64_t server[2]; /* Names the socket, and so is public. */
+    uint64_t server; /* Names the socket, and so is public. */
     uint64_t secret[2];
     uint64_t address, serial; /* Of the block. */
     uint64_t bytes;           /* Of its pages. */
@@ -27,9 +27,26 @@ struct ticket {
 _Static_assert(sizeof(struct ticket) == KINTSU_TICKET_BYTES, "a ticket has no padding");
 
 struct ticket_reply {
-    uint64_t page_bytes; /* Zero for a failure. */
+    uint64_t page_bytes;        /* Zero for a failure. */
+    uint64_t lead, block_bytes; /* Where the block is in all the pages. */
     char problem[248];
 };
+
+/* As kintsu_framework_share, or with `any_block` for one that is no framework's too. */
+kintsu_status ticket_write(const void *ptr, bool any_block, struct ticket *ticket, size_t *offset);
+
+struct shared_pages {
+    void *base;
+    uint64_t lead, block_bytes;
+};
+
+/* As kintsu_framework_open_shared. */
+kintsu_status ticket_redeem(int device, const char *text, size_t length,
+                            struct shared_pages *shared);
+
+/* Whether this process wrote it, and how many times this process's tickets have been redeemed. */
+bool ticket_is_own(const struct ticket *ticket);
+uint64_t tickets_redeemed(void);
 
 socklen_t ticket_socket_address(const struct ticket *ticket, struct sockaddr_un *address);
 

@@ -2,6 +2,7 @@
 
 #include "../core.h"
 #include "../internal.h"
+#include "foreign.h"
 #include "recorder.h"
 #include "trigger.h"
 
@@ -17,6 +18,7 @@ static char wanted[PATH_MAX]; /* By the latest call, or else by KINTSU_CONF. Emp
 static bool wanted_is_known;
 static bool waiting; /* For a device. */
 static bool environment_is_ignored;
+static bool heaps_are_in_use;
 
 /* A thread that was cancelled in a call on a file would keep the lock. */
 static void lock_control(void) {
@@ -99,7 +101,7 @@ static kintsu_status start_if_waiting(const struct options *options) {
     return status;
 }
 
-kintsu_status recording_follow_options(void) {
+static kintsu_status start_if_wanted(void) {
     struct options options;
     TRY(core_options(&options));
     lock_control();
@@ -107,6 +109,32 @@ kintsu_status recording_follow_options(void) {
     bool due = waiting;
     unlock_control();
     return due ? start_if_waiting(&options) : KINTSU_OK;
+}
+
+kintsu_status recording_follow_options(void) {
+    lock_control();
+    heaps_are_in_use = true;
+    if (foreign_choose(false)) {
+        error_mute();
+        (void)recorder_end();
+        error_unmute();
+        waiting = *wanted;
+    }
+    unlock_control();
+    return start_if_wanted();
+}
+
+void recording_await_cuda(const char *path) {
+    lock_control();
+    want(path, true);
+    unlock_control();
+}
+
+kintsu_status recording_follow_cuda(void) {
+    lock_control();
+    if (!heaps_are_in_use && waiting) (void)foreign_choose(true);
+    unlock_control();
+    return start_if_wanted();
 }
 
 static kintsu_status start_or_wait(const char *path, const struct options *options, bool may_wait) {

@@ -10,6 +10,11 @@
 /* A device is about to be opened. */
 kintsu_status recording_follow_options(void);
 
+/* For `kintsu record`: the first names the file, and the second starts it with CUDA's own blocks
+ * (foreign.h), unless a device has been opened. */
+void recording_await_cuda(const char *path);
+kintsu_status recording_follow_cuda(void);
+
 /* A call has set the option `record`, and these are about to be the options. */
 kintsu_status recording_reconfigure(const struct options *options);
 

@@ -39,7 +39,7 @@ enum record_kind {
      * Both kinds of frame form one series. Zero refers to nothing. */
     RECORD_TEXT = 1,         /* The payload is its bytes. */
     RECORD_MODULE = 2,       /* path text, build id text, file size, file time in seconds */
-    RECORD_NATIVE_FRAME = 3, /* module, return address as the module's file has it */
+    RECORD_NATIVE_FRAME = 3, /* module, return address as its file has it, [file text, line] */
     RECORD_PYTHON_FRAME = 4, /* file text, function text, line, 1 if it is the framework's own */
     RECORD_STACK = 5,        /* frames, innermost first */
     RECORD_STREAM = 6,       /* handle */
@@ -58,7 +58,11 @@ enum record_kind {
     RECORD_FAIL = 17,         /* size, stack, stream, device */
     RECORD_STEP = 18,         /* depth if a generation ended, id if an optimizer stepped */
     RECORD_USAGE = 19,        /* total, free, reserved, limit, device */
-    RECORD_SNAPSHOT = 20      /* enum record_occasion, device, and the lines of kintsu_sheet */
+    RECORD_SNAPSHOT = 20,     /* enum record_occasion, device, and the lines of kintsu_sheet */
+    /* Before any block: CUDA allocated them. There are no pages, and `reserved` is what is live. */
+    RECORD_FOREIGN = 21,
+    RECORD_TALLY = 22, /* stack, blocks, bytes: only in what the summary at exit hands over */
+    RECORD_KINDS
 };
 
 enum record_heap {

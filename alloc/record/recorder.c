@@ -6,6 +6,7 @@
 #include "../pool.h"
 #include "../sheet.h"
 #include "claim.h"
+#include "foreign.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -16,8 +17,7 @@ enum {
     USAGE_PERIOD_NS = 100 * 1000 * 1000,
     /* The driver is asked after each step too, but for at most one part of the time in this many.
      */
-    USAGE_PARTS = 200,
-    EXIT_PATIENCE_MS = 200
+    USAGE_PARTS = 200
 };
 
 _Static_assert(RECORD_BLOCK_UNIT == BLOCK_UNIT, "the reader rounds as the heap does");
@@ -87,6 +87,19 @@ static void end_writing(void) {
     if (UNLIKELY(writer.error) && recorder_on) give_up();
     if (UNLIKELY(writer.file.size > full_size)) file_is_long = true;
     unlock_writer();
+}
+
+struct record_writer *recorder_begin_foreign(void) {
+    begin_writing(now_ns());
+    return &writer;
+}
+
+void recorder_end_foreign(void) {
+    end_writing();
+}
+
+uint64_t recorder_native_stack(const void *const *frames, int depth) {
+    return record_native_stack(&writer, &modules, frames, depth);
 }
 
 /* ---- Records. The writer's lock is held, and the device's. ---- */
@@ -216,6 +229,7 @@ static void snapshot_all(enum record_occasion occasion) {
         note_sheet(dev, occasion);
         device_unlock(dev);
     }
+    foreign_snapshot(occasion);
 }
 
 /* ---- Hooks ---- */
@@ -292,6 +306,7 @@ static void begin_file(int fd) {
         dev->recent = NULL;
         write_present(dev);
     }
+    foreign_write_present(&writer);
     RECORD_WRITE(&writer, RECORD_BEGIN, 0);
     memset(usage_clocks, 0, sizeof usage_clocks);
     full_size = size_limit ? writer.file.size + size_limit : UINT64_MAX;
@@ -341,12 +356,16 @@ static void refresh_modules(void) {
     modules_destroy(&fresh);
 }
 
+void recorder_follow_modules(void) {
+    if (UNLIKELY(modules_changes() != known_module_changes)) refresh_modules();
+}
+
 void recorder_prepare(struct requester *requester) {
     recorder_keep_to_limit();
     /* Unwinding through an interpreter would cost far more than the request, and say little. */
     if (requester->source_stack || origin_describe(requester->site)) return;
     native_stack_capture(&requester->native, requester->site, native_depth);
-    if (UNLIKELY(modules_changes() != known_module_changes)) refresh_modules();
+    recorder_follow_modules();
 }
 
 /* The writer's lock is held. */
@@ -402,21 +421,12 @@ kintsu_status recorder_end(void) {
     return status;
 }
 
-/* `exit` may come from a signal handler that interrupted the holder. */
-static bool acquire_soon(struct lock *wanted) {
-    for (int i = 0; i < EXIT_PATIENCE_MS; i++) {
-        if (lock_try(wanted)) return true;
-        (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    }
-    return false;
-}
-
 void recorder_end_at_exit(void) {
-    if (!recorder_on || !acquire_soon(&lock)) return;
+    if (!recorder_on || !lock_acquire_soon(&lock)) return;
     lock_release(&lock);
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
-        if (!acquire_soon(&dev->lock)) continue;
+        if (!lock_acquire_soon(&dev->lock)) continue;
         note_sheet(dev, RECORD_ON_END);
         device_unlock(dev);
     }

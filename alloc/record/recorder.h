@@ -64,6 +64,16 @@ void recorder_pool_released(const struct device *dev, const struct pool *pool);
 void recorder_step(unsigned depth, uint64_t optimizer);
 void recorder_mark_step(unsigned depth, uint64_t optimizer);
 
+/* ---- For foreign.c ---- */
+
+/* With no lock held, before a stack is written. */
+void recorder_follow_modules(void);
+
+/* The writer is locked in between, and takes nothing unless a recording is on. */
+struct record_writer *recorder_begin_foreign(void);
+uint64_t recorder_native_stack(const void *const *frames, int depth);
+void recorder_end_foreign(void);
+
 /* ---- For control.c, which makes these calls one at a time and with no lock of the core's ---- */
 
 /* Claims a file for `wanted`, and writes what is live. May take over what `present` holds. */

@@ -47,6 +47,7 @@ struct reader {
     struct recorded_device devices[RECORDED_DEVICES];
     uint64_t device_mask, stream_count, rescues, page_count;
     bool begun, ended;
+    bool is_foreign; /* CUDA allocated the blocks, and `reserved` counts those that are live. */
 
     VECTOR(struct step_end) step_ends;
     uint64_t step_counts[STEP_SOURCES];
@@ -117,6 +118,7 @@ static bool read_allocate(struct reader *reader) {
     if (device->lent && device->lent != round_up(block.size, RECORD_BLOCK_UNIT))
         return corrupt(reader, "a stitched block is not as large as its parts");
     device->lent = 0;
+    if (reader->is_foreign) device->reserved += block.held = block.size;
     if (!reader->begun) return builder_older_block(reader->builder, fields[5], block);
     if (device->has_just_failed) judge_failure(reader, fields[5], &block);
     return builder_allocate(reader->builder, fields[5], block);
@@ -126,10 +128,12 @@ static bool read_allocate(struct reader *reader) {
 static bool read_free(struct reader *reader, bool settles) {
     const uint64_t *fields = reader->record.fields;
     int field = settles ? 1 : 3;
-    if (!device_in(reader, field)) return false;
+    struct recorded_device *device = device_in(reader, field);
+    if (!device) return false;
     const struct life *life = builder_life_at(reader->builder, fields[field], fields[0]);
     if (!life || (life->freed != NEVER) != settles)
         return corrupt(reader, "a block that is not live is freed");
+    if (reader->is_foreign && !settles) device->reserved -= life->size;
     return (!settles && fields[1] ? builder_request_free : builder_free)(
         reader->builder, fields[field], (struct new_block){.address = fields[0]});
 }
@@ -157,6 +161,8 @@ static bool read_map(struct reader *reader) {
     struct builder *builder = reader->builder;
     struct recorded_device *device = device_in(reader, 4);
     if (!device) return false;
+    if (reader->is_foreign)
+        return corrupt(reader, "it has pages, though CUDA allocated its blocks");
     uint64_t page_bytes = fields[1];
     uint64_t count = fields[2];
     if (!page_bytes || !count || count > SNAPSHOT_MAX_SIZE / page_bytes)
@@ -300,6 +306,12 @@ static bool read_record(struct reader *reader) {
                corrupt(reader, "its clock is centuries ahead");
     case RECORD_BEGIN:
         reader->begun = true;
+        return true;
+    case RECORD_FOREIGN:
+        reader->is_foreign = true;
+        reader->builder->snapshot->knows_allocator = false;
+        return !reader->device_mask || corrupt(reader, "its blocks change their allocator");
+    case RECORD_TALLY:
         return true;
     case RECORD_END:
         return read_end(reader);

@@ -124,7 +124,7 @@ bool records_next(struct records *records, struct record *record, struct problem
             return finish(records, record);
         }
         records->next = (size_t)(payload + length - records->buffer);
-        if (*start > RECORD_SNAPSHOT) continue;
+        if (*start >= RECORD_KINDS) continue;
         record->kind = (enum record_kind) * start;
         if (record->kind != RECORD_TEXT)
             return take_fields(records, record, payload, payload + length, problem);

@@ -1,0 +1,201 @@
+/* cuMemAlloc and its kin, and cuMemGetInfo. */
+#include "allocate.h"
+
+#include "../compat.h"
+#include "../core.h"
+#include "../framework/origin.h"
+#include "../free.h"
+#include "../gate.h"
+#include "../sheet.h"
+#include "contexts.h"
+#include "mode.h"
+#include "pools.h"
+#include "retry.h"
+#include "streams.h"
+#include "watch.h"
+
+#include <errno.h>
+
+/* One call, from its hook to its end. */
+struct request {
+    enum mode mode;
+    cuda_u64 *result;
+    const void *site;
+    struct block block;
+};
+
+/* Fills in the request, unless it is CUDA's alone: then the mode is MODE_OFF. That includes all
+ * that CUDA would refuse, and all during a capture, where its rules depend on the capture's mode
+ * and an ordered request becomes a node. `stream` is NULL for a plain request. */
+static struct request prepare(cuda_u64 *result, size_t size, kintsu_stream stream,
+                              const void *site) {
+    struct request request = {.mode = mode_wake(), .result = result, .site = compat_take_site()};
+    struct block *block = &request.block;
+    cuda_context handle = NULL;
+    if (!request.site) request.site = site;
+    if (!mode_is_active(request.mode) || !result || !size ||
+        !stream_is_usable(stream ? stream : STREAM_LEGACY) ||
+        (stream && libcuda.StreamGetCtx(stream, &handle) != CUDA_OK) ||
+        !context_identify(handle, &block->context)) {
+        request.mode = MODE_OFF;
+        return request;
+    }
+    block->kind = stream ? BLOCK_ORDERED : BLOCK_PLAIN;
+    block->at =
+        (struct foreign_block){.size = size, .device = block->context.device, .stream = stream};
+    return request;
+}
+
+/* PyTorch adds what its pools take from cudaMalloc to what the heaps hold, and would count such
+ * memory twice. The core knows only the streams of primary contexts. */
+static bool may_serve(const struct request *request) {
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    const struct block *block = &request->block;
+    if (request->mode != MODE_SERVING || any_gate_is_shut() || origin_has_observer()) return false;
+    if (hook_was_missed()) {
+        if (!atomic_flag_test_and_set(&has_warned))
+            say("%s keeps CUDA's allocator: its CUDA is newer than this release of kintsu",
+                program_invocation_name);
+        return false;
+    }
+    return block->kind == BLOCK_PLAIN ||
+           (block->context.is_primary && pools_use_default(block->at.device));
+}
+
+static kintsu_status take_from_core(struct request *request) {
+    struct block *block = &request->block;
+    kintsu_request wanted = {.struct_size = sizeof wanted,
+                             .flags = KINTSU_REQUEST_DEVICE | KINTSU_REQUEST_MANAGED |
+                                      (block->at.stream ? KINTSU_REQUEST_ASYNC : 0),
+                             .size = block->at.size,
+                             .stream = block->at.stream,
+                             .site = request->site,
+                             .device = block->at.device};
+    if (block->at.stream) streams_attach_if_seen(block->at.stream);
+    void *ptr;
+    TRY(kintsu_allocate(&ptr, &wanted));
+    block->at.addr = (uintptr_t)ptr;
+    block->caller = caller_find(request->site);
+    if (books_add(block)) return KINTSU_OK;
+    (void)free_finished(ptr);
+    return KINTSU_ERR_HOST_MEMORY;
+}
+
+static uint64_t limit_of(int device) {
+    struct device *dev = core_device(device);
+    uint64_t limit = 0;
+    if (!dev) {
+        (void)kintsu_get_option("limit", &limit);
+        return limit ? limit : UINT64_MAX;
+    }
+    device_lock(dev);
+    limit = dev->limit;
+    device_unlock(dev);
+    return limit;
+}
+
+/* False if CUDA is to have the request. When the device is full it may still find room, in its own
+ * pools. Anything else that stops the core is for CUDA to name, or to get round. */
+static bool serve(struct request *request, cuda_result *result) {
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    if (!may_serve(request)) return false;
+    int saved_errno = errno;
+    kintsu_status status = take_from_core(request);
+    errno = saved_errno;
+    *request->result = status == KINTSU_OK ? request->block.at.addr : 0;
+    *result = status == KINTSU_OK ? CUDA_OK : CUDA_OUT_OF_MEMORY;
+    if (status == KINTSU_OK) return true;
+    if (status == KINTSU_ERR_NO_MEMORY) {
+        if (limit_of(request->block.at.device) == UINT64_MAX) return false;
+        books_count_failure(request->block.at.size);
+        return true;
+    }
+    if (status != KINTSU_ERR_ARGUMENT && status != KINTSU_ERR_CAPTURE &&
+        !atomic_flag_test_and_set(&has_warned))
+        say("a request goes to CUDA, as may others: %s", kintsu_last_error());
+    return false;
+}
+
+static cuda_result after_cuda(struct request *request, cuda_result result) {
+    if (request->mode == MODE_WATCHING)
+        watch_request(&request->block, request->site, result == CUDA_OK ? *request->result : 0,
+                      result);
+    else if (preload_mode == MODE_SERVING && result == CUDA_OK)
+        books_count_passed_on();
+    else if (request->mode == MODE_SERVING && result == CUDA_OUT_OF_MEMORY)
+        books_count_failure(request->block.at.size);
+    return result;
+}
+
+#define CALLER __builtin_return_address(0)
+
+HOOK(cuMemAlloc_v2, cuMemAlloc, 3020, LEGACY, cuda_u64 *addr, size_t size) {
+    struct request request = prepare(addr, size, NULL, CALLER);
+    cuda_result result;
+    return serve(&request, &result) ? result : after_cuda(&request, allocate_from_cuda(addr, size));
+}
+
+cuda_result allocate_from_cuda(cuda_u64 *addr, size_t size) {
+    return RETRIED(REAL(cuMemAlloc_v2)(addr, size));
+}
+
+/* Zero if CUDA would refuse the request. */
+static size_t pitch_for(size_t width, size_t height, unsigned element_bytes) {
+    int device = 0;
+    int alignment = 0;
+    if (!mode_is_active(mode_wake()) || !height ||
+        (element_bytes != 4 && element_bytes != 8 && element_bytes != 16) ||
+        libcuda.CtxGetDevice(&device) != CUDA_OK ||
+        libcuda.DeviceGetAttribute(&alignment, CUDA_TEXTURE_ALIGNMENT, device) != CUDA_OK ||
+        width > MAX_BLOCK_BYTES / height)
+        return 0;
+    return round_up(width, (uint64_t)alignment);
+}
+
+HOOK(cuMemAllocPitch_v2, cuMemAllocPitch, 3020, LEGACY, cuda_u64 *addr, size_t *pitch, size_t width,
+     size_t height, unsigned element_bytes) {
+    size_t own_pitch = pitch ? pitch_for(width, height, element_bytes) : 0;
+    struct request request = prepare(addr, own_pitch * height, NULL, CALLER);
+    cuda_result result;
+    if (own_pitch && serve(&request, &result)) {
+        if (result == CUDA_OK) *pitch = own_pitch;
+        return result;
+    }
+    return after_cuda(&request,
+                      RETRIED(REAL(cuMemAllocPitch_v2)(addr, pitch, width, height, element_bytes)));
+}
+
+#define ALLOCATE_IN_ORDER(symbol, streams)                                                         \
+    HOOK(symbol, cuMemAllocAsync, 11020, streams, cuda_u64 *addr, size_t size,                     \
+         kintsu_stream stream) {                                                                   \
+        struct request request = prepare(addr, size, stream_meant(stream, streams), CALLER);       \
+        cuda_result result;                                                                        \
+        if (serve(&request, &result)) return result;                                               \
+        return after_cuda(&request, RETRIED(REAL(symbol)(addr, size, stream)));                    \
+    }
+
+ALLOCATE_IN_ORDER(cuMemAllocAsync, LEGACY)
+ALLOCATE_IN_ORDER(cuMemAllocAsync_ptsz, PER_THREAD)
+
+/* Under a limit the device seems that small, so that a program that takes a share of it fits.
+ * PyTorch reports our idle pages as reserved, and its users add that to what is free. */
+HOOK(cuMemGetInfo_v2, cuMemGetInfo, 3020, LEGACY, size_t *available, size_t *total) {
+    struct context context;
+    cuda_result result = REAL(cuMemGetInfo_v2)(available, total);
+    if (result != CUDA_OK || mode_wake() != MODE_SERVING || origin_has_observer() ||
+        !context_identify(NULL, &context))
+        return result;
+    uint64_t limit = limit_of(context.device);
+    uint64_t idle = 0;
+    uint64_t held = 0;
+    struct device *dev = core_device(context.device);
+    if (dev) {
+        device_lock(dev);
+        idle = sheet_spare(dev).in_whole_pages;
+        held = dev->reserved - idle;
+        device_unlock(dev);
+    }
+    if (available) *available = min_u64(*available + idle, excess(limit, held));
+    if (total) *total = min_u64(*total, limit);
+    return result;
+}

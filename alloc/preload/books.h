@@ -1,0 +1,99 @@
+/* The program's contexts and blocks, as CUDA would know them.
+ *
+ * One lock guards them, and nothing is called under it but the host's allocator. A block is taken
+ * out before its memory can be handed out again, and put in only once it has been. */
+#ifndef KINTSU_PRELOAD_BOOKS_H
+#define KINTSU_PRELOAD_BOOKS_H
+
+#include "../driver_cuda_api.h"
+#include "../record/foreign.h"
+#include "callers.h"
+
+/* A handle is reused once its context has ended, and an id never is. */
+struct context {
+    cuda_context handle;
+    uint64_t id; /* One more than CUDA's, so zero for none. */
+    int device;
+    bool is_primary;
+};
+
+enum block_kind {
+    BLOCK_PLAIN,   /* From cuMemAlloc. It ends with its context. */
+    BLOCK_ORDERED, /* From cuMemAllocAsync. It outlives its context. */
+    BLOCK_IMPORTED,
+    BLOCK_DIRECT /* Through kintsu's own API or a plug-in. Such a one is never in the books. */
+};
+
+struct block {
+    struct foreign_block at; /* What a recording needs is what everyone does. */
+    enum block_kind kind;
+    struct context context;
+    uint64_t serial;
+    struct caller *caller; /* NULL for an imported one. */
+    bool relaxed_copies;   /* The program has switched SYNC_MEMOPS off. */
+    struct link link;
+};
+
+struct totals {
+    uint64_t allocations, frees, passed_on, failures, largest_failure;
+};
+
+/* Zero, or what the default pool of one device would have handed out. */
+struct pool_usage {
+    uint64_t bytes, peak;
+};
+
+/* ---- Blocks ---- */
+
+/* Makes a record of its own, and gives it. NULL for want of memory. */
+struct block *books_add(const struct block *block);
+
+/* Copies the block that has a byte at `addr`. */
+bool books_find(uint64_t addr, struct block *copy);
+
+/* Takes out the block that starts there, for the caller to settle or put back. Imported ones are
+ * taken only if `imported`, and the others only if not. NULL if there is none. */
+struct block *books_take(uint64_t addr, bool imported);
+void books_put_back(struct block *block);
+
+/* Ends a record that was taken. A block that the program did not free stays on its caller's count.
+ */
+void books_settle(struct block *block, bool was_freed);
+
+/* Takes out all that end with the context, onto `list`. */
+void books_take_all(uint64_t context_id, struct link *list);
+
+/* False if no block is there. */
+bool books_relax_copies(uint64_t addr, bool relaxed);
+
+struct pool_usage books_pool_usage(int device, bool reset_peak);
+
+/* ---- Contexts ---- */
+
+/* False for want of memory. */
+bool books_add_context(struct context context);
+bool books_find_context(uint64_t id, struct context *context);
+void books_remove_context(uint64_t id);
+
+/* The device's primary context other than `but`, if one is in the books. */
+bool books_find_primary(int device, uint64_t but, struct context *context);
+
+/* Whether contexts on several devices have been seen. Takes no lock. */
+bool books_span_devices(void);
+
+/* Notes that kernels of `user` may reach the memory of `owner`, until either ends. */
+bool books_add_peer(uint64_t owner, struct context user);
+
+/* Of those, the one with the lowest id above `after`. */
+bool books_next_peer(uint64_t owner, uint64_t after, struct context *user);
+
+/* ---- For the summary ---- */
+
+void books_count_passed_on(void);
+void books_count_failure(uint64_t size);
+
+/* Keeps the callers' counts still until the unlock. False if the lock does not come soon. */
+bool books_lock_at_exit(struct totals *copy);
+void books_unlock(void);
+
+#endif

@@ -1,0 +1,208 @@
+#include "contexts.h"
+
+#include "../core.h"
+#include "../driver_cuda.h"
+#include "../framework/origin.h"
+#include "../free.h"
+#include "../gate.h"
+#include "../pending.h"
+#include "hook.h"
+#include "ipc.h"
+#include "mode.h"
+#include "retry.h"
+#include "streams.h"
+
+/* Zero if it has ended. */
+static uint64_t id_of(cuda_context handle) {
+    cuda_u64 id = 0;
+    return libcuda.CtxGetId(handle, &id) == CUDA_OK ? id + 1 : 0;
+}
+
+struct context_entry context_enter(cuda_context handle) {
+    cuda_context current = NULL;
+    cuda_result result = libcuda.CtxGetCurrent(&current);
+    if (result != CUDA_OK || current == handle) return (struct context_entry){result, false};
+    result = libcuda.CtxPushCurrent(handle);
+    return (struct context_entry){result, result == CUDA_OK};
+}
+
+void context_leave(struct context_entry *entry) {
+    if (entry->pushed) (void)libcuda.CtxPopCurrent(&(cuda_context){NULL});
+}
+
+static cuda_result synchronize(cuda_context handle) {
+    IN_CONTEXT(handle);
+    return entry.result == CUDA_OK ? libcuda.CtxSynchronize() : entry.result;
+}
+
+cuda_result context_synchronize(const struct context *context) {
+    cuda_result result = synchronize(context->handle);
+    struct context user = {0};
+    while (result == CUDA_OK && books_span_devices() &&
+           books_next_peer(context->id, user.id, &user))
+        result = synchronize(user.handle);
+    return result;
+}
+
+/* ---- The end of a context ---- */
+
+/* The lanes of an absent context cannot be asked, but all their work is over. Twice, since a lane
+ * with no room for another epoch passes all but its last. */
+static void pass_lanes(int device) {
+    struct device *dev = core_device(device);
+    for (int round = 0; dev && round < 2 && cuda_primary_is_absent(device); round++) {
+        if (!gates_enter(bit(device))) return;
+        device_lock(dev);
+        (void)pending_synchronize(dev, bit(device), REACH_KEPT);
+        device_unlock(dev);
+    }
+}
+
+/* CUDA has waited for its work, and freed its own blocks. At exit ours are left, so that a
+ * recording still ends with them. */
+static void bury(const struct context *context) {
+    books_remove_context(context->id);
+    streams_forget(context->id);
+    if (mode_is_exiting()) return;
+    struct link ended;
+    books_take_all(context->id, &ended);
+    if (!list_empty(&ended)) (void)kintsu_recording_snapshot();
+    LIST_EACH(block, block, &ended, link) {
+        if (block->kind == BLOCK_IMPORTED)
+            ipc_unmap(block);
+        else if (preload_mode == MODE_WATCHING)
+            foreign_freed(&block->at);
+        else
+            (void)free_finished(as_pointer(block->at.addr));
+        books_settle(block, false);
+    }
+}
+
+/* A program that ends its context expects others to get the memory. */
+static void give_back(const struct context *context) {
+    if (mode_is_exiting()) return;
+    pass_lanes(context->device);
+    if (cuda_primary_is_absent(context->device)) (void)kintsu_trim(context->device, 0, NULL);
+}
+
+bool context_identify(cuda_context handle, struct context *context) {
+    uint64_t id = id_of(handle);
+    if (!id || books_find_context(id, context)) return id != 0;
+    *context = (struct context){.handle = handle, .id = id, .is_primary = true};
+    if ((!handle && libcuda.CtxGetCurrent(&context->handle) != CUDA_OK) ||
+        cuda_device_of_context(context->handle, "program's", &context->device) != KINTSU_OK)
+        return false;
+    /* Another thread's reset may not have got that far, or it took a way that has no hook. */
+    struct context earlier;
+    if (books_find_primary(context->device, id, &earlier) && id_of(earlier.handle) != earlier.id)
+        bury(&earlier);
+    return books_add_context(*context);
+}
+
+/* ---- Created contexts ---- */
+
+static cuda_result created(cuda_result result, const cuda_context *handle) {
+    struct context context = {0};
+    if (result != CUDA_OK || !mode_is_active(mode_wake())) return result;
+    context.handle = *handle;
+    context.id = id_of(*handle);
+    if (context.id && cuda_device_under(*handle, &context.device) == KINTSU_OK)
+        (void)books_add_context(context);
+    return result;
+}
+
+HOOK(cuCtxCreate_v2, cuCtxCreate, 3020, LEGACY, cuda_context *handle, unsigned flags, int device) {
+    return created(RETRIED(REAL(cuCtxCreate_v2)(handle, flags, device)), handle);
+}
+
+HOOK(cuCtxCreate_v3, cuCtxCreate, 11040, LEGACY, cuda_context *handle, void *affinities, int count,
+     unsigned flags, int device) {
+    return created(RETRIED(REAL(cuCtxCreate_v3)(handle, affinities, count, flags, device)), handle);
+}
+
+HOOK(cuCtxCreate_v4, cuCtxCreate, 12050, LEGACY, cuda_context *handle, void *parameters,
+     unsigned flags, int device) {
+    return created(RETRIED(REAL(cuCtxCreate_v4)(handle, parameters, flags, device)), handle);
+}
+
+/* Detaching ends the thread's context only at its last reference, and then pops it. */
+static cuda_result destroy(cuda_result (*real)(cuda_context), cuda_context handle, bool detaches) {
+    struct context context;
+    bool is_known = mode_is_active(preload_mode) && handle &&
+                    books_find_context(id_of(handle), &context) && !context.is_primary;
+    cuda_result result = real(handle);
+    if (result != CUDA_OK || !is_known || (detaches && id_of(NULL) == context.id)) return result;
+    bury(&context);
+    give_back(&context);
+    return result;
+}
+
+HOOK(cuCtxDestroy, cuCtxDestroy, 2000, LEGACY, cuda_context handle) {
+    return destroy(REAL(cuCtxDestroy), handle, false);
+}
+
+HOOK(cuCtxDestroy_v2, cuCtxDestroy, 4000, LEGACY, cuda_context handle) {
+    return destroy(REAL(cuCtxDestroy_v2), handle, false);
+}
+
+HOOK(cuCtxDetach, cuCtxDetach, 2000, LEGACY, cuda_context handle) {
+    return destroy(REAL(cuCtxDetach), handle, true);
+}
+
+/* ---- Primary contexts ---- */
+
+/* Only afterwards does it show whether a release was the last. */
+static cuda_result let_go(cuda_result (*real)(int), int device) {
+    struct context context;
+    bool is_known = mode_is_active(preload_mode) && books_find_primary(device, 0, &context);
+    if (is_known && !mode_is_exiting()) streams_detach_all(context.id);
+    cuda_result result = real(device);
+    if (result != CUDA_OK || !is_known || id_of(context.handle) == context.id) return result;
+    bury(&context);
+    give_back(&context);
+    return result;
+}
+
+HOOK(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, LEGACY, int device) {
+    return let_go(REAL(cuDevicePrimaryCtxReset), device);
+}
+
+HOOK(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, LEGACY, int device) {
+    return let_go(REAL(cuDevicePrimaryCtxReset_v2), device);
+}
+
+HOOK(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, LEGACY, int device) {
+    return let_go(REAL(cuDevicePrimaryCtxRelease), device);
+}
+
+HOOK(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, LEGACY, int device) {
+    return let_go(REAL(cuDevicePrimaryCtxRelease_v2), device);
+}
+
+/* ---- Peers ---- */
+
+UNHOOKED(cuCtxDisablePeerAccess, cuda_context owner);
+
+/* Each device is opened from one of its own contexts, so that none is created. */
+static bool open_to(const struct context *owner, const struct context *user) {
+    {
+        IN_CONTEXT(owner->handle);
+        if (entry.result != CUDA_OK || kintsu_reserve(owner->device, 0) != KINTSU_OK) return false;
+    }
+    return books_add_peer(owner->id, *user) &&
+           kintsu_enable_peer_access(owner->device, user->device) == KINTSU_OK;
+}
+
+/* The access is never taken away again, so frees go on waiting for the peer. */
+HOOK(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000, LEGACY, cuda_context peer,
+     unsigned flags) {
+    struct context owner;
+    struct context user;
+    cuda_result result = RETRIED(REAL(cuCtxEnablePeerAccess)(peer, flags));
+    if (result != CUDA_OK || mode_wake() != MODE_SERVING || origin_has_observer() ||
+        !context_identify(peer, &owner) || !context_identify(NULL, &user) || open_to(&owner, &user))
+        return result;
+    say("cannot open device %d to device %d: %s", owner.device, user.device, kintsu_last_error());
+    (void)REAL(cuCtxDisablePeerAccess)(peer);
+    return CUDA_OUT_OF_MEMORY;
+}

@@ -1,0 +1,26 @@
+/* Which contexts kintsu serves: those whose end it will see. They are the primary ones, and those
+ * from cuCtxCreate. A green context's calls go to CUDA. */
+#ifndef KINTSU_PRELOAD_CONTEXTS_H
+#define KINTSU_PRELOAD_CONTEXTS_H
+
+#include "books.h"
+
+/* NULL is the thread's. False if it is none of those, or has ended. */
+bool context_identify(cuda_context handle, struct context *context);
+
+/* Makes the context the thread's until the end of the scope. `entry.result` says whether it is. */
+struct context_entry {
+    cuda_result result;
+    bool pushed;
+};
+
+struct context_entry context_enter(cuda_context handle);
+void context_leave(struct context_entry *entry);
+
+#define IN_CONTEXT(handle)                                                                         \
+    __attribute__((cleanup(context_leave))) struct context_entry entry = context_enter(handle)
+
+/* Waits as cuMemFree does: for the context, and for those that have peer access to it. */
+cuda_result context_synchronize(const struct context *context);
+
+#endif

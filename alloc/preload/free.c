@@ -1,0 +1,108 @@
+/* cuMemFree and cuMemFreeAsync. What is not in the books goes to CUDA, which also refuses any
+ * address in our heaps, so a second free gets its proper error. */
+#include "free.h"
+
+#include "../free.h"
+#include "../gate.h"
+#include "allocate.h"
+#include "contexts.h"
+#include "mode.h"
+#include "streams.h"
+#include "watch.h"
+
+#include <errno.h>
+
+UNHOOKED(cuStreamSynchronize, kintsu_stream stream);
+
+static cuda_result free_in_cuda(cuda_u64 addr);
+
+static cuda_result settle(struct block *block, cuda_result result) {
+    if (result == CUDA_OK)
+        books_settle(block, true);
+    else
+        books_put_back(block);
+    return result;
+}
+
+/* The core fails here only for want of host memory. */
+static cuda_result hand_back(const struct block *block) {
+    int saved_errno = errno;
+    kintsu_status status = free_finished(as_pointer(block->at.addr));
+    errno = saved_errno;
+    return status == KINTSU_OK ? CUDA_OK : CUDA_OUT_OF_MEMORY;
+}
+
+/* During a capture, only CUDA knows whether this thread may free, and only CUDA can wait for the
+ * streams that are not being captured. So it frees a block of its own in place of ours. */
+static cuda_result wait_through_stand_in(const struct context *context) {
+    IN_CONTEXT(context->handle);
+    if (entry.result != CUDA_OK) return entry.result;
+    cuda_u64 stand_in = 0;
+    unsigned mode = CUDA_RELAXED_MODE;
+    (void)libcuda.ThreadExchangeStreamCaptureMode(&mode);
+    cuda_result result = allocate_from_cuda(&stand_in, 1);
+    (void)libcuda.ThreadExchangeStreamCaptureMode(&mode);
+    if (result != CUDA_OK) return result;
+    result = free_in_cuda(stand_in);
+    if (result == CUDA_OK) return result;
+    (void)libcuda.ThreadExchangeStreamCaptureMode(&mode);
+    (void)free_in_cuda(stand_in);
+    (void)libcuda.ThreadExchangeStreamCaptureMode(&mode);
+    return result;
+}
+
+cuda_result free_wait_for(const struct context *context) {
+    if (!gates_enter(bit(context->device))) return wait_through_stand_in(context);
+    cuda_result result = context_synchronize(context);
+    gates_leave(bit(context->device));
+    return result;
+}
+
+/* CUDA does not wait when it frees a block from cuMemAllocAsync this way. */
+static cuda_result free_plainly(const struct block *block) {
+    cuda_result result = block->kind == BLOCK_PLAIN ? free_wait_for(&block->context) : CUDA_OK;
+    return result == CUDA_OK ? hand_back(block) : result;
+}
+
+HOOK(cuMemFree_v2, cuMemFree, 3020, LEGACY, cuda_u64 addr) {
+    enum mode mode = preload_mode;
+    struct block *block = mode_is_active(mode) ? books_take(addr, false) : NULL;
+    if (!block) return free_in_cuda(addr);
+    if (mode == MODE_SERVING) return settle(block, free_plainly(block));
+    watch_free(block);
+    return settle(block, watch_outcome(block, free_in_cuda(addr)));
+}
+
+static cuda_result free_in_cuda(cuda_u64 addr) {
+    return REAL(cuMemFree_v2)(addr);
+}
+
+/* The core cannot order a free on a stream of a created context, so that one is waited for. */
+static cuda_result free_in_order(const struct block *block, kintsu_stream stream) {
+    int saved_errno = errno;
+    kintsu_status status = kintsu_free_async(as_pointer(block->at.addr), stream);
+    errno = saved_errno;
+    if (status == KINTSU_OK) return CUDA_OK;
+    cuda_result result = REAL(cuStreamSynchronize)(stream);
+    return result == CUDA_OK ? hand_back(block) : result;
+}
+
+/* A graph can free only what a graph allocated, so on a capturing stream CUDA refuses. */
+static cuda_result free_async(cuda_result (*real)(cuda_u64, kintsu_stream), cuda_u64 addr,
+                              kintsu_stream given, kintsu_stream stream) {
+    enum mode mode = preload_mode;
+    struct block *block =
+        mode_is_active(mode) && stream_is_usable(stream) ? books_take(addr, false) : NULL;
+    if (!block) return real(addr, given);
+    if (mode == MODE_SERVING) return settle(block, free_in_order(block, stream));
+    watch_free(block);
+    return settle(block, watch_outcome(block, real(addr, given)));
+}
+
+HOOK(cuMemFreeAsync, cuMemFreeAsync, 11020, LEGACY, cuda_u64 addr, kintsu_stream stream) {
+    return free_async(REAL(cuMemFreeAsync), addr, stream, stream_meant(stream, LEGACY));
+}
+
+HOOK(cuMemFreeAsync_ptsz, cuMemFreeAsync, 11020, PER_THREAD, cuda_u64 addr, kintsu_stream stream) {
+    return free_async(REAL(cuMemFreeAsync_ptsz), addr, stream, stream_meant(stream, PER_THREAD));
+}

@@ -1,0 +1,162 @@
+#include "ipc.h"
+
+#include "../array.h"
+#include "../framework/ticket.h"
+#include "contexts.h"
+#include "free.h"
+#include "hook.h"
+#include "mode.h"
+#include "pointers.h"
+#include "retry.h"
+
+#include <pthread.h>
+#include <string.h>
+
+struct cuda_ipc_handle {
+    char bytes[CUDA_IPC_HANDLE_BYTES];
+};
+
+_Static_assert(sizeof(struct cuda_ipc_handle) == sizeof(struct ticket), "a ticket fills a handle");
+
+/* A context that opens a handle again gets the same address, and has to close it as often. */
+struct opening {
+    struct cuda_ipc_handle handle;
+    uint64_t context_id, addr, count;
+    void *pages;
+};
+
+/* Held while the other process answers, which it does on a thread of its own. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static ARRAY(struct opening) openings;
+static atomic_bool gave_handle;
+
+bool ipc_went_unopened(void) {
+    return gave_handle && !tickets_redeemed();
+}
+
+HOOK(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, LEGACY, struct cuda_ipc_handle *handle,
+     cuda_u64 addr) {
+    struct block block;
+    if (!handle || pointer_find(addr, true, &block) != LIVE ||
+        (block.kind != BLOCK_PLAIN && block.kind != BLOCK_DIRECT))
+        return REAL(cuIpcGetMemHandle)(handle, addr);
+    struct ticket ticket;
+    size_t offset;
+    if (ticket_write(as_pointer(block.at.addr), true, &ticket, &offset) != KINTSU_OK) {
+        say("cannot share memory: %s. Run this program without kintsu", kintsu_last_error());
+        return CUDA_INVALID_VALUE;
+    }
+    memcpy(handle, &ticket, sizeof ticket);
+    gave_handle = true;
+    return CUDA_OK;
+}
+
+static struct opening *opening_at(uint64_t addr) {
+    for (size_t i = 0; i < openings.count; i++)
+        if (openings.items[i].addr == addr) return &openings.items[i];
+    return NULL;
+}
+
+static cuda_result open_anew(const struct cuda_ipc_handle *handle, const struct context *context,
+                             cuda_u64 *addr) {
+    struct shared_pages shared;
+    if (ARRAY_RESERVE(openings, openings.count + 1) != KINTSU_OK) return CUDA_OUT_OF_MEMORY;
+    if (ticket_redeem(context->device, handle->bytes, sizeof *handle, &shared) != KINTSU_OK) {
+        say("cannot open shared memory: %s. Keep it allocated in a process of this user and host, "
+            "or run that process without kintsu",
+            kintsu_last_error());
+        return CUDA_INVALID_VALUE;
+    }
+    struct block block = {
+        .at = {(uintptr_t)shared.base + shared.lead, shared.block_bytes, context->device},
+        .kind = BLOCK_IMPORTED,
+        .context = *context};
+    if (!books_add(&block)) {
+        (void)kintsu_framework_close_shared(context->device, shared.base);
+        return CUDA_OUT_OF_MEMORY;
+    }
+    *addr = block.at.addr;
+    openings.items[openings.count++] =
+        (struct opening){*handle, context->id, *addr, 1, shared.base};
+    return CUDA_OK;
+}
+
+static cuda_result open_ticket(const struct cuda_ipc_handle *handle, const struct context *context,
+                               cuda_u64 *addr) {
+    for (struct opening *each = openings.items; each < openings.items + openings.count; each++) {
+        if (each->context_id != context->id || memcmp(&each->handle, handle, sizeof *handle) != 0)
+            continue;
+        each->count++;
+        *addr = each->addr;
+        return CUDA_OK;
+    }
+    return open_anew(handle, context, addr);
+}
+
+static cuda_result open_handle(cuda_result (*real)(cuda_u64 *, struct cuda_ipc_handle, unsigned),
+                               cuda_u64 *addr, const struct cuda_ipc_handle *handle,
+                               unsigned flags) {
+    struct context context;
+    struct ticket ticket;
+    memcpy(&ticket, handle, sizeof ticket);
+    if (!addr || memcmp(ticket.prefix, KINTSU_TICKET_PREFIX, sizeof ticket.prefix) != 0)
+        return RETRIED(real(addr, *handle, flags));
+    enum mode mode = mode_wake();
+    if (mode != MODE_SERVING || !context_identify(NULL, &context)) {
+        if (mode == MODE_WATCHING)
+            say("this memory was shared under `kintsu run`, so run this program that way too");
+        return real(addr, *handle, flags);
+    }
+    if (ticket_is_own(&ticket)) return CUDA_INVALID_CONTEXT;
+    (void)pthread_mutex_lock(&mutex);
+    cuda_result result = open_ticket(handle, &context, addr);
+    (void)pthread_mutex_unlock(&mutex);
+    return result;
+}
+
+HOOK(cuIpcOpenMemHandle, cuIpcOpenMemHandle, 4010, LEGACY, cuda_u64 *addr,
+     struct cuda_ipc_handle handle, unsigned flags) {
+    return open_handle(REAL(cuIpcOpenMemHandle), addr, &handle, flags);
+}
+
+HOOK(cuIpcOpenMemHandle_v2, cuIpcOpenMemHandle, 11000, LEGACY, cuda_u64 *addr,
+     struct cuda_ipc_handle handle, unsigned flags) {
+    return open_handle(REAL(cuIpcOpenMemHandle_v2), addr, &handle, flags);
+}
+
+static void unmap(struct opening *opening, int device) {
+    (void)kintsu_framework_close_shared(device, opening->pages);
+    *opening = openings.items[--openings.count];
+}
+
+void ipc_unmap(const struct block *block) {
+    (void)pthread_mutex_lock(&mutex);
+    unmap(opening_at(block->at.addr), block->at.device);
+    (void)pthread_mutex_unlock(&mutex);
+}
+
+static cuda_result close_opening(struct opening *opening) {
+    if (opening->count > 1) {
+        opening->count--;
+        return CUDA_OK;
+    }
+    struct block *block = books_take(opening->addr, true);
+    if (!block) return CUDA_INVALID_VALUE; /* Its context is ending. */
+    cuda_result result = free_wait_for(&block->context);
+    if (result != CUDA_OK) {
+        books_put_back(block);
+        return result;
+    }
+    unmap(opening, block->at.device);
+    books_settle(block, true);
+    return CUDA_OK;
+}
+
+HOOK(cuIpcCloseMemHandle, cuIpcCloseMemHandle, 4010, LEGACY, cuda_u64 addr) {
+    if (preload_mode != MODE_SERVING) return REAL(cuIpcCloseMemHandle)(addr);
+    (void)pthread_mutex_lock(&mutex);
+    struct opening *opening = opening_at(addr);
+    cuda_result result = opening ? close_opening(opening) : REAL(cuIpcCloseMemHandle)(addr);
+    (void)pthread_mutex_unlock(&mutex);
+    return result;
+}

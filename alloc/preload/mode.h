@@ -1,0 +1,44 @@
+/* What the preload library does in this process. Until the program has a context it does nothing,
+ * so that a process that never touches CUDA is unaffected. */
+#ifndef KINTSU_PRELOAD_MODE_H
+#define KINTSU_PRELOAD_MODE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* `kintsu record` names its file in the first, and its signal in the second. */
+#define PRELOAD_RECORD_VARIABLE "KINTSU_PRELOAD_RECORD"
+#define PRELOAD_SIGNAL_VARIABLE "KINTSU_PRELOAD_SIGNAL"
+
+enum mode {
+    MODE_DORMANT,
+    MODE_SERVING,
+    MODE_WATCHING, /* CUDA allocates, and its blocks are recorded. */
+    MODE_OFF       /* For good. Also in a forked child, where no lock may be taken. */
+};
+
+extern _Atomic(enum mode) preload_mode;
+
+enum mode mode_wake_slowly(void);
+
+/* For a hook that may be the first to matter. */
+static inline enum mode mode_wake(void) {
+    enum mode mode = preload_mode;
+    return mode == MODE_DORMANT ? mode_wake_slowly() : mode;
+}
+
+static inline bool mode_is_active(enum mode mode) {
+    return mode == MODE_SERVING || mode == MODE_WATCHING;
+}
+
+/* Whether the program's exit handlers have begun, as far as CUDA's own. */
+bool mode_is_exiting(void);
+
+/* Whether standard error is still the file that the process began with. If it is not, the program
+ * may have opened its own data there. */
+bool mode_may_speak(void);
+
+/* One line on standard error, with "kintsu: " before it. */
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+
+#endif

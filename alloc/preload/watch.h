@@ -1,0 +1,14 @@
+/* MODE_WATCHING: CUDA has the calls, and what it did goes into the books and the recording. */
+#ifndef KINTSU_PRELOAD_WATCH_H
+#define KINTSU_PRELOAD_WATCH_H
+
+#include "books.h"
+
+/* After CUDA has answered a request for `block` in the thread's context or on its stream. */
+void watch_request(struct block *block, const void *site, uint64_t addr, cuda_result result);
+
+/* Before and after CUDA frees a block that has been taken out. The second gives `result`. */
+void watch_free(struct block *block);
+cuda_result watch_outcome(struct block *block, cuda_result result);
+
+#endif
