@@ -100,8 +100,14 @@ template <class E> struct Filler {
         uint64_t at = (step * STEP_PACKS + pack) * E::per_pack;
         if (aligned && at + E::per_pack <= length) {
 #pragma unroll
-            for (uint32_t i = 0; i < MATRIX_TOKENS / apart; i++)
-                copy_once(stage + place(line(i), pack), tokens[i] + at);
+            for (uint32_t i = 0; i < MATRIX_TOKENS / apart; i++) {
+                // Arithmetic binds float32, so the hint would only cost it time.
+                uint4 *to = stage + place(line(i), pack);
+                if constexpr (E::wide)
+                    __pipeline_memcpy_async(to, tokens[i] + at, PACK_BYTES);
+                else
+                    copy_once(to, tokens[i] + at);
+            }
         } else {
 #pragma unroll
             for (uint32_t i = 0; i < MATRIX_TOKENS / apart; i++)

@@ -19,7 +19,8 @@ template <class E, int Rows, int Columns> struct Tile {
         if constexpr (on_tensor_cores) {
             add_fragments(first + pair(), left, right);
         } else {
-#pragma unroll 1
+            // In a smaller tile, registers are needed for reads that are on their way.
+#pragma unroll(Rows > 32 && E::wide ? 2 : 1)
             for (uint32_t pack = first; pack < first + count; pack++)
                 add_scalars(pack, left, right);
         }
