@@ -95,6 +95,14 @@ template <class E> struct Filler {
         return E::pack(bits);
     }
 
+    // Keeps memory busy while the matrices are rounded. Each thread asks for half a step.
+    __device__ void announce(uint64_t step) const {
+        uint64_t at = (2 * step + threadIdx.x % STEP_PACKS) * (STEP_PACKS / 2) * E::per_pack;
+#pragma unroll
+        for (const Bits *token : tokens)
+            if (at < length) prefetch(token + at);
+    }
+
     __device__ void fill(uint4 *stage, uint64_t step) const {
         uint32_t pack = threadIdx.x % STEP_PACKS;
         uint64_t at = (step * STEP_PACKS + pack) * E::per_pack;
@@ -142,6 +150,7 @@ __global__ __launch_bounds__(THREADS, MATRIX_BLOCKS_PER_MULTIPROCESSOR) void mat
     };
     Tile<E, MATRIX_COLUMNS, WARP_TOKENS> tile;
     uint32_t own_tokens = threadIdx.x / 32 * WARP_TOKENS;
+    if (!E::wide) filler.announce(first);
     wait_for_earlier();
     fill(first);
     for (uint64_t step = first; step < end; step++) {
