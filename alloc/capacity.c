@@ -48,7 +48,39 @@ kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes)
     return status;
 }
 
-void trim_without_waiting(int device, uint64_t keep_bytes) {
+uint64_t capacity_limit(int device) {
+    struct device *dev = core_device(device);
+    uint64_t limit = 0;
+    if (!dev) return kintsu_get_option("limit", &limit) == KINTSU_OK && limit ? limit : UINT64_MAX;
+    device_lock(dev);
+    limit = dev->limit;
+    device_unlock(dev);
+    return limit;
+}
+
+uint64_t capacity_free(int device, uint64_t driver_free_bytes) {
+    struct device *dev = core_device(device);
+    if (!dev) return min_u64(driver_free_bytes, capacity_limit(device));
+    device_lock(dev);
+    uint64_t spare = sheet_spare(dev).in_whole_pages;
+    uint64_t bytes = min_u64(driver_free_bytes + spare, excess(dev->limit, dev->reserved - spare));
+    device_unlock(dev);
+    return bytes;
+}
+
+bool capacity_trim_all(void) {
+    bool any = false;
+    error_mute();
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        size_t released;
+        (void)kintsu_trim(lowest_bit(mask), 0, &released);
+        any |= released != 0;
+    }
+    error_unmute();
+    return any;
+}
+
+void capacity_trim_at_once(int device, uint64_t keep_bytes) {
     struct device *dev = core_device(device);
     uint64_t released = 0;
     if (!dev) return;

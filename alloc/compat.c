@@ -5,13 +5,12 @@
  * its last error, so a failure of ours is followed by a real call that fails in the same way. */
 #include "compat.h"
 
+#include "capacity.h"
 #include "core.h"
 #include "framework/framework.h"
 #include "gate.h"
 #include "host.h"
 #include "lookup.h"
-#include "pages.h"
-#include "sheet.h"
 #include "site.h"
 #include "streams.h"
 
@@ -186,21 +185,9 @@ static unsigned call_cuda(const kintsu_cuda *cuda, const struct call *call) {
                         : cuda->malloc_plain(call->ptr, call->size);
 }
 
-static bool trim_all(void) {
-    bool any = false;
-    error_mute();
-    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
-        size_t released;
-        (void)kintsu_trim(lowest_bit(mask), 0, &released);
-        any |= released != 0;
-    }
-    error_unmute();
-    return any;
-}
-
 static unsigned pass_on(const kintsu_cuda *cuda, const struct call *call) {
     unsigned result = call_cuda(cuda, call);
-    if (result != MEMORY_ALLOCATION || !trim_all()) return result;
+    if (result != MEMORY_ALLOCATION || !capacity_trim_all()) return result;
     (void)cuda->get_last_error();
     return call_cuda(cuda, call);
 }
@@ -272,15 +259,6 @@ unsigned kintsu_cuda_malloc_pitch(const kintsu_cuda *cuda, void **ptr, size_t *p
 
 /* ---- Freeing ---- */
 
-static bool has_address(const struct device *dev, uint64_t addr) {
-    LIST_EACH(heap, heap, &dev->heaps, link) {
-        LIST_EACH(region, region, &heap->regions, link) {
-            if (addr >= region->low.addr && addr < region->high.addr) return true;
-        }
-    }
-    return views_contain(dev, addr);
-}
-
 /* Live or not: CUDA's free must not see any of our addresses. */
 static bool is_ours(const void *ptr) {
     struct device *dev;
@@ -288,13 +266,7 @@ static bool is_ours(const void *ptr) {
     if (compat_defers || !ptr) return false;
     bool found = lookup_try_lock_block(ptr, &dev, &entry);
     if (found) device_unlock(dev);
-    for (uint64_t mask = core_open_mask(); mask && !found; mask &= mask - 1) {
-        dev = core_device(lowest_bit(mask));
-        device_lock(dev);
-        found = has_address(dev, (uintptr_t)ptr);
-        device_unlock(dev);
-    }
-    return found;
+    return found || lookup_is_ours(ptr);
 }
 
 static unsigned free_after_waiting(const kintsu_cuda *cuda, void *ptr) {
@@ -339,13 +311,10 @@ unsigned kintsu_cuda_free_async(const kintsu_cuda *cuda, void *ptr, kintsu_strea
 unsigned kintsu_cuda_mem_get_info(const kintsu_cuda *cuda, size_t *free_bytes,
                                   size_t *total_bytes) {
     unsigned result = cuda->mem_get_info(free_bytes, total_bytes);
-    struct device *dev;
-    if (result != SUCCESS || compat_defers || !free_bytes ||
-        core_lock_device(KINTSU_CURRENT_DEVICE, &dev) != KINTSU_OK)
-        return result;
-    uint64_t spare = sheet_spare(dev).in_whole_pages;
-    *free_bytes = min_u64(*free_bytes + spare, excess(dev->limit, dev->reserved - spare));
-    device_unlock(dev);
+    int device = KINTSU_CURRENT_DEVICE;
+    if (result == SUCCESS && !compat_defers && free_bytes &&
+        core_resolve_device(&device) == KINTSU_OK)
+        *free_bytes = capacity_free(device, *free_bytes);
     return result;
 }
 

@@ -71,6 +71,7 @@ target_include_directories(kintsu_static INTERFACE ${PROJECT_SOURCE_DIR}/alloc)
 target_link_libraries(kintsu_static PUBLIC kintsu_interface kintsu_host_allocator)
 
 add_library(kintsu_sim STATIC ${sim_sources})
+target_compile_options(kintsu_sim PRIVATE -fPIC)
 target_link_libraries(kintsu_sim PUBLIC kintsu_static)
 
 # The preload library holds the whole core, whose public names then take the place of libkintsu's in

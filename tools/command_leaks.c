@@ -28,8 +28,8 @@ static bool add_tally(struct reader *reader, struct builder *builder) {
     uint32_t stack;
     if (!recording_stack(&reader->stacks, &reader->record, fields[0], &stack)) return false;
     uint32_t site = builder->snapshot->stacks.list.items[stack].site;
-    while (reader->tallies.count <= site)
-        if (!VECTOR_PUSH(reader->tallies, (struct tally){.site = reader->tallies.count}))
+    for (uint32_t next = reader->tallies.count; next <= site; next++)
+        if (!VECTOR_PUSH(reader->tallies, (struct tally){.site = next}))
             return no_host_memory(builder->problem);
     reader->tallies.items[site].blocks += fields[1];
     reader->tallies.items[site].bytes += fields[2];

@@ -1,12 +1,12 @@
 /* cuMemAlloc and its kin, and cuMemGetInfo. */
 #include "allocate.h"
 
+#include "../capacity.h"
 #include "../compat.h"
 #include "../core.h"
 #include "../framework/origin.h"
 #include "../free.h"
 #include "../gate.h"
-#include "../sheet.h"
 #include "contexts.h"
 #include "mode.h"
 #include "pools.h"
@@ -81,19 +81,6 @@ static kintsu_status take_from_core(struct request *request) {
     return KINTSU_ERR_HOST_MEMORY;
 }
 
-static uint64_t limit_of(int device) {
-    struct device *dev = core_device(device);
-    uint64_t limit = 0;
-    if (!dev) {
-        (void)kintsu_get_option("limit", &limit);
-        return limit ? limit : UINT64_MAX;
-    }
-    device_lock(dev);
-    limit = dev->limit;
-    device_unlock(dev);
-    return limit;
-}
-
 /* False if CUDA is to have the request. When the device is full it may still find room, in its own
  * pools. Anything else that stops the core is for CUDA to name, or to get round. */
 static bool serve(struct request *request, cuda_result *result) {
@@ -106,7 +93,7 @@ static bool serve(struct request *request, cuda_result *result) {
     *result = status == KINTSU_OK ? CUDA_OK : CUDA_OUT_OF_MEMORY;
     if (status == KINTSU_OK) return true;
     if (status == KINTSU_ERR_NO_MEMORY) {
-        if (limit_of(request->block.at.device) == UINT64_MAX) return false;
+        if (capacity_limit(request->block.at.device) == UINT64_MAX) return false;
         books_count_failure(request->block.at.size);
         return true;
     }
@@ -120,7 +107,7 @@ static cuda_result after_cuda(struct request *request, cuda_result result) {
     if (request->mode == MODE_WATCHING)
         watch_request(&request->block, request->site, result == CUDA_OK ? *request->result : 0,
                       result);
-    else if (preload_mode == MODE_SERVING && result == CUDA_OK)
+    else if (preload_mode == MODE_SERVING && result == CUDA_OK && *request->result)
         books_count_passed_on();
     else if (request->mode == MODE_SERVING && result == CUDA_OUT_OF_MEMORY)
         books_count_failure(request->block.at.size);
@@ -185,17 +172,7 @@ HOOK(cuMemGetInfo_v2, cuMemGetInfo, 3020, LEGACY, size_t *available, size_t *tot
     if (result != CUDA_OK || mode_wake() != MODE_SERVING || origin_has_observer() ||
         !context_identify(NULL, &context))
         return result;
-    uint64_t limit = limit_of(context.device);
-    uint64_t idle = 0;
-    uint64_t held = 0;
-    struct device *dev = core_device(context.device);
-    if (dev) {
-        device_lock(dev);
-        idle = sheet_spare(dev).in_whole_pages;
-        held = dev->reserved - idle;
-        device_unlock(dev);
-    }
-    if (available) *available = min_u64(*available + idle, excess(limit, held));
-    if (total) *total = min_u64(*total, limit);
+    if (available) *available = capacity_free(context.device, *available);
+    if (total) *total = min_u64(*total, capacity_limit(context.device));
     return result;
 }

@@ -143,8 +143,9 @@ static __attribute__((noinline)) struct caller *unwind(const void *site, const v
 
 __attribute__((noinline)) struct caller *caller_find(const void *site) {
     const void *const *base = __builtin_frame_address(0);
+    const struct site_name *name = site_name(site);
     lock_acquire(&lock);
-    struct caller *caller = site_name(site) ? intern(&site, 1) : recognise(base);
+    struct caller *caller = name && name->line ? intern(&site, 1) : recognise(base);
     lock_release(&lock);
-    return caller ? caller : unwind(site, base);
+    return caller ? caller : unwind(site_address(site), base);
 }

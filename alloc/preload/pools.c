@@ -86,6 +86,6 @@ HOOK(cuMemPoolSetAttribute, cuMemPoolSetAttribute, 11020, LEGACY, cuda_pool pool
 HOOK(cuMemPoolTrimTo, cuMemPoolTrimTo, 11020, LEGACY, cuda_pool pool, size_t keep_bytes) {
     cuda_result result = REAL(cuMemPoolTrimTo)(pool, keep_bytes);
     int device = device_served(result, pool);
-    if (device >= 0) trim_without_waiting(device, keep_bytes);
+    if (device >= 0) capacity_trim_at_once(device, keep_bytes);
     return result;
 }

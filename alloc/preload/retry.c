@@ -1,19 +1,7 @@
 /* The calls that take device memory which kintsu does not serve. */
 #include "retry.h"
 
-#include "../core.h"
 #include "hook.h"
-#include "mode.h"
-
-bool retry_made_room(void) {
-    bool any = false;
-    for (uint64_t mask = preload_mode == MODE_OFF ? 0 : core_open_mask(); mask; mask &= mask - 1) {
-        size_t released = 0;
-        (void)kintsu_trim(lowest_bit(mask), 0, &released);
-        any |= released != 0;
-    }
-    return any;
-}
 
 /* Each of their arguments is an integer or a pointer, and so travels as one word. Passing on more
  * words than a function takes does no harm. */

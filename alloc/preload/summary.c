@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static const char *plural(uint64_t count) {
@@ -41,11 +42,15 @@ static void print_calls(const struct totals *totals, uint64_t driver_calls) {
     if (through_plug_in)
         say("served %" PRIu64 " allocation%s through the Python package", through_plug_in,
             plural(through_plug_in));
+    char saved[48] = "";
+    if (totals->allocations + totals->frees > driver_calls)
+        (void)snprintf(saved, sizeof saved, ", which saved %" PRIu64,
+                       totals->allocations + totals->frees - driver_calls);
     if (totals->allocations)
         say("served %" PRIu64 " allocation%s and %" PRIu64 " free%s with %" PRIu64
-            " calls to the driver, which saved %" PRIu64,
+            " calls to the driver%s",
             totals->allocations, plural(totals->allocations), totals->frees, plural(totals->frees),
-            driver_calls, excess(totals->allocations + totals->frees, driver_calls));
+            driver_calls, saved);
     if (totals->passed_on)
         say("left %" PRIu64 " allocation%s to CUDA", totals->passed_on, plural(totals->passed_on));
     if (totals->failures)

@@ -1,5 +1,5 @@
 /* What the driver-API test programs share. They know nothing of kintsu, and run on a GPU or on
- * fake_cuda.c. */
+ * the stand-in driver. */
 #ifndef KINTSU_TESTS_PRELOAD_KIT_H
 #define KINTSU_TESTS_PRELOAD_KIT_H
 
@@ -12,12 +12,16 @@
 #define MIB ((size_t)1 << 20)
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-#define MUST(call) must(call, #call)
-#define SHOW(call) printf("%s -> %d\n", #call, (int)(call))
+#define GIVES(call, wanted) expect_equal((size_t)(call), (size_t)(wanted), #call, __LINE__)
+#define MUST(call) GIVES(call, CUDA_SUCCESS)
+#define EXPECT(condition) GIVES(condition, true)
 
-static inline void must(CUresult result, const char *call) {
-    if (result == CUDA_SUCCESS) return;
-    printf("%s failed with %d\n", call, (int)result);
+/* The exit status of a scenario that this machine cannot run. */
+#define SKIPPED 77
+
+static inline void expect_equal(size_t found, size_t wanted, const char *text, int line) {
+    if (found == wanted) return;
+    printf("line %d: %s is %zu, not %zu\n", line, text, found, wanted);
     exit(1);
 }
 
@@ -43,6 +47,12 @@ static inline CUcontext use_created(void) {
 static inline CUdeviceptr take(size_t bytes) {
     CUdeviceptr block;
     MUST(cuMemAlloc(&block, bytes));
+    return block;
+}
+
+static inline CUdeviceptr take_on(CUstream stream, size_t bytes) {
+    CUdeviceptr block;
+    MUST(cuMemAllocAsync(&block, bytes, stream));
     return block;
 }
 
@@ -108,6 +118,7 @@ static inline int run_scenario(const struct scenario *scenarios, size_t count, c
         if (!name) puts(scenarios[i].name);
         if (!name || strcmp(name, scenarios[i].name) != 0) continue;
         scenarios[i].run();
+        puts("done");
         return 0;
     }
     return name ? 2 : 0;

@@ -1,0 +1,10 @@
+# Thrust is slow to compile, so only `make bench` builds these.
+if(NOT KINTSU_HAVE_CUDA OR NOT TARGET kintsu_preload)
+  return()
+endif()
+foreach(name loops loops_with_header)
+  add_executable(${name} EXCLUDE_FROM_ALL loops.cu)
+  target_link_libraries(${name} PRIVATE CUDA::cudart_static)
+endforeach()
+target_compile_options(loops_with_header PRIVATE "SHELL:-include kintsu/cuda_compat.h")
+target_link_libraries(loops_with_header PRIVATE kintsu)

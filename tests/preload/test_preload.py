@@ -1,0 +1,253 @@
+"""The preload library under driver-API programs, on the GPU or on the stand-in driver."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import unittest
+
+from preload_kit import BUILD, COMMAND, HAS_GPU, PROGRAMS, RUN, Case, leaks, line_of, served
+
+SCENARIOS, JOBS, FINDER = (PROGRAMS / name for name in ("scenarios", "jobs", "finder"))
+PRELOAD = BUILD / "lib/libkintsu_preload.so"
+
+
+def at(mark):
+    return f"jobs.c:{line_of('jobs.c', mark)}"
+
+
+class CannotTell(Case):
+    # The allocations that each serves, and that it leaves to CUDA.
+    COUNTS = (
+        ("errors", 2, 0),
+        ("pitches", 4, 0),
+        ("waiting", 6, 0),
+        ("unused_block_freed_at_once", 3, 0),
+        ("attributes", 4, 0),
+        ("freed_memory_is_free", 2, 0),
+        ("reset", 4, 0),
+        ("created_contexts", 5, 1),
+        ("captures", 13, 2),
+        ("pools", 1, 1),
+        ("sticky_error", 2, 0),
+        ("forks", 6, 0),
+        ("peers", 4, 0),
+    )
+
+    def test_each_scenario_passes_with_kintsu_and_without(self):
+        names = [name for name, *_ in self.COUNTS]
+        self.assertEqual(self.execute(SCENARIOS).stdout.split(), [*names, "threads"])
+        for name, count, left in self.COUNTS:
+            with self.subTest(name):
+                plain = self.execute(SCENARIOS, name)
+                ended = self.execute(*RUN, SCENARIOS, name)
+                self.assertEqual(ended.stdout, plain.stdout)
+                self.assertEqual(served(ended), count, ended.stderr)
+                found = re.findall(r"left (\d+) allocation", ended.stderr)
+                self.assertEqual(sum(map(int, found)), left, ended.stderr)
+
+    def test_threads_allocate_beside_one_that_captures(self):
+        self.execute(SCENARIOS, "threads")
+        ended = self.execute(*RUN, SCENARIOS, "threads")
+        self.assertGreater(served(ended), 100)
+        self.assertIn("every block was freed", ended.stderr)
+
+    def test_each_scenario_passes_while_it_is_only_recorded(self):
+        for name in ("errors", "reset", "created_contexts", "captures", "forks", "threads"):
+            with self.subTest(name):
+                ended = self.execute(COMMAND, "record", "-o", name, SCENARIOS, name)
+                self.assertEqual(served(ended), 0)
+                self.report(name)
+
+    def test_the_status_and_the_signal_are_the_programs(self):
+        self.assertIn("never freed", self.execute(*RUN, JOBS, "status_3", status=3).stderr)
+        self.execute(*RUN, JOBS, "terminated", status=-signal.SIGTERM)
+        self.execute(*RUN, JOBS, "signalled", status=-signal.SIGUSR1)
+
+    def test_a_closed_pipe_does_not_change_the_status(self):
+        reading, writing = os.pipe()
+        os.close(reading)
+        words = [*RUN, JOBS, "status_3"]
+        self.assertEqual(subprocess.run(words, stderr=writing, check=False).returncode, 3)
+        os.close(writing)
+
+    def test_a_file_in_the_place_of_standard_error_gets_no_summary(self):
+        self.execute(*RUN, JOBS, "data_in_stderr")
+        self.assertEqual((self.folder / "data").read_text(), "")
+
+    def test_a_program_without_cuda_is_unaffected(self):
+        plain = self.execute(FINDER, "no_cuda")
+        ended = self.execute(*RUN, "--record", "run", FINDER, "no_cuda")
+        self.assertEqual((ended.stdout, ended.stderr), (plain.stdout, ""))
+        self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_a_program_with_address_sanitizer_starts(self):
+        (self.folder / "a.c").write_text("int main(void) { return 5; }")
+        self.execute("cc", "-fsanitize=address", "a.c")
+        self.execute(*RUN, "./a.out", status=5, ASAN_OPTIONS="detect_leaks=0")
+
+
+class WaysIn(Case):
+    def test_dlsym_and_both_forms_of_get_proc_address_lead_to_kintsu(self):
+        self.execute(FINDER, "routes")
+        self.assertEqual(served(self.execute(*RUN, FINDER, "routes")), 5)
+
+    def test_ld_preload_is_enough(self):
+        ended = self.execute(JOBS, "leak", LD_PRELOAD=str(PRELOAD))
+        self.assertEqual(leaks(ended), {at("kept"): 200})
+
+    def test_no_preload_leaves_the_program_alone(self):
+        self.assertEqual(self.execute(*RUN, "--no-preload", JOBS, "leak").stderr, "")
+
+    def test_a_run_inside_a_run_counts_once(self):
+        self.assertEqual(served(self.execute(*RUN, *RUN, JOBS, "leak")), 401)
+
+    def test_a_program_that_links_kintsu_has_one_heap(self):
+        self.assertEqual(self.execute(PROGRAMS / "linked").stdout, "4 MiB\n")
+        self.assertEqual(self.execute(*RUN, PROGRAMS / "linked").stdout, "7 MiB\n")
+
+    def test_it_may_be_installed_under_a_name_with_a_blank(self):
+        for name in ("bin/kintsu", "lib/libkintsu_preload.so"):
+            (self.folder / "a b" / name).parent.mkdir(parents=True)
+            shutil.copy(BUILD / name, self.folder / "a b" / name)
+        ended = self.execute("a b/bin/kintsu", "run", JOBS, "leak")
+        self.assertEqual(leaks(ended), {at("kept"): 200})
+
+    def test_a_mistake_in_the_options_leaves_the_program_to_cuda(self):
+        ended = self.execute(JOBS, "leak", LD_PRELOAD=str(PRELOAD), KINTSU_CONF="limit=lots")
+        self.assertRegex(ended.stderr, r"\Akintsu: .* keeps CUDA's allocator: .*limit.*\n\Z")
+
+    @unittest.skipIf(HAS_GPU, "only the stand-in can be newer than today")
+    def test_a_form_that_has_no_hook_leaves_the_program_to_cuda(self):
+        ended = self.execute(*RUN, FINDER, "newer_cuda", FAKE_CUDA_NEWER="cuMemFree")
+        self.assertIn("newer than this release", ended.stderr)
+        self.assertEqual(served(ended), 0)
+
+    def test_it_exports_hooks_and_kintsus_names_and_needs_only_libc(self):
+        symbols = self.execute("nm", "-D", "--defined-only", "-j", PRELOAD).stdout.split()
+        hooks = [symbol for symbol in symbols if re.match("cu[A-Z]", symbol)]
+        others = {symbol for symbol in symbols if not symbol.startswith("kintsu_")} - {*hooks}
+        self.assertEqual(others, {"dlsym"})
+        needed = re.findall(r"NEEDED.*\[(lib\w+)", self.execute("readelf", "-d", PRELOAD).stdout)
+        self.assertLessEqual({*needed}, {"libc", "libdl", "libpthread", "libjemalloclocal"})
+        if HAS_GPU:
+            ended = self.execute(*RUN, FINDER, "unreachable", data=" ".join(hooks))
+            self.assertEqual(ended.stdout, "done\n")
+
+
+class Summary(Case):
+    def test_it_has_the_peak_the_calls_and_the_leak_by_its_line(self):
+        ended = self.execute(*RUN, JOBS, "leak")
+        self.assertRegex(
+            ended.stderr, r"peaked at 405.00 MiB requested and 4[01]\d.00 MiB reserved"
+        )
+        self.assertIn("served 401 allocations and 201 frees", ended.stderr)
+        self.assertIn("200 blocks with 400.00 MiB were never freed", ended.stderr)
+        self.assertEqual(leaks(ended), {at("kept"): 200})
+
+    def test_it_counts_the_calls_that_were_saved(self):
+        ended = self.execute(*RUN, JOBS, "same_depth")
+        self.assertIn("0 frees with 3 calls to the driver, which saved 147\n", ended.stderr)
+
+    def test_what_only_a_reset_freed_is_a_leak(self):
+        self.assertEqual(leaks(self.execute(*RUN, JOBS, "leak_and_reset")), {at("reset"): 1})
+
+    def test_callers_are_told_apart_above_the_runtimes_frames(self):
+        ended = self.execute(*RUN, JOBS, "same_depth")
+        for mark, size in (("first", 50), ("second", 100), ("third", 200)):
+            self.assertRegex(ended.stderr, rf" {size}.00 KiB +50x .*/{at(mark)} in same_depth\n")
+
+    def test_it_is_short(self):
+        ended = self.execute(*RUN, JOBS, "many_sites")
+        self.assertEqual(len(leaks(ended)), 8)
+        self.assertRegex(ended.stderr, r"3 B +2x  2 more\n")
+
+    def test_without_the_command_it_gives_offsets(self):
+        copy = shutil.copy(PRELOAD, self.folder)
+        ended = self.execute(JOBS, "leak", LD_PRELOAD=copy)
+        offset = re.search(r"200x\n.*jobs\+(0x\w+)", ended.stderr)[1]
+        self.assertIn(at("kept"), self.execute("addr2line", "-e", JOBS, offset).stdout)
+
+    def test_it_can_be_switched_off(self):
+        self.assertEqual(self.execute(*RUN, "--option", "summary=off", JOBS, "leak").stderr, "")
+
+    def test_a_limit_is_the_size_of_the_device(self):
+        ended = self.execute(*RUN, "--limit", "512MiB", JOBS, "fill")
+        self.assertEqual(ended.stdout, "512 of 512 MiB free, 8 blocks, 0 MiB left\ndone\n")
+        self.assertIn("1 request of up to 64.00 MiB ran out of memory", ended.stderr)
+
+
+class Recording(Case):
+    def expect_leak(self, name):
+        (site,) = self.report(name)["leak"]["sites"]
+        self.assertEqual(site["line"], line_of("jobs.c", "kept"))
+
+    def test_run_records_a_job_that_is_killed(self):
+        self.execute(*RUN, "--record", "run", JOBS, "terminated", status=-signal.SIGTERM)
+        self.expect_leak("run")
+
+    def test_record_leaves_allocation_to_cuda(self):
+        plain = self.execute(JOBS, "fill").stdout
+        ended = self.execute(COMMAND, "record", JOBS, "fill")
+        self.assertEqual(ended.stdout, plain)
+        (file,) = self.folder.glob("kintsu-*.kintsu")
+        self.assertIn(f"to {file}\n", ended.stderr)
+        self.assertNotIn("served", ended.stderr)
+        self.assertIn(at("full"), self.execute(COMMAND, "report", file).stdout)
+
+    def test_record_goes_on_in_a_new_file_with_what_is_live(self):
+        words = COMMAND, "record", "-o", "run.pickle", JOBS, "terminated"
+        self.execute(*words, status=-signal.SIGTERM, KINTSU_CONF="record_limit=4000")
+        self.assertTrue((self.folder / "run.earlier.kintsu").exists())
+        self.assertIn("400.00 MiB    200x", self.execute(COMMAND, "report", "run.kintsu").stdout)
+
+    def test_record_takes_a_snapshot_on_a_signal(self):
+        job = self.start(COMMAND, "record", "-o", "run", JOBS, "signalled")
+        self.assertTrue(any(b"put a snapshot" in line for line in job.stderr))
+        job.communicate(b"")
+        self.expect_leak("run")
+        self.assertIn("1 on a signal", self.execute(COMMAND, "report", "run").stdout)
+
+    def test_record_follows_kintsu_in_a_program_that_uses_it(self):
+        self.assertEqual(
+            self.execute(COMMAND, "record", "-o", "a", PROGRAMS / "linked").stdout, "4 MiB\n"
+        )
+        self.assertEqual(self.report("a")["peak"]["bytes"], 4 << 20)
+
+
+class Sharing(Case):
+    def share(self, sender, receiver, status=0):
+        job = self.start(*sender, JOBS, "share")
+        handle = job.stdout.read(64).decode("latin-1")
+        ended = self.execute(*receiver, JOBS, "receive", data=handle, status=status)
+        out, errors = job.communicate(b"" if status else b"w")
+        self.assertEqual(job.returncode, 0, out + errors)
+        return errors.decode(), ended
+
+    def test_between_two_processes_under_kintsu(self):
+        errors, _ = self.share(RUN, RUN)
+        self.assertIn("served 3 allocations", errors)
+        self.assertNotIn("no process opened", errors)
+
+    @unittest.skipUnless(HAS_GPU, "the stand-in shares nothing of its own")
+    def test_from_a_process_without_kintsu(self):
+        self.share((), ())
+        self.share((), RUN)
+
+    def test_to_a_process_without_kintsu_fails_and_names_the_way_out(self):
+        errors, ended = self.share(RUN, (), status=1)
+        self.assertRegex(ended.stdout, "cuIpcOpenMemHandle.* is 1, not 0")
+        self.assertIn("start it under `kintsu run` too", errors)
+        _, ended = self.share(RUN, (COMMAND, "record"), status=1)
+        self.assertIn("run this program that way too", ended.stderr)
+
+    def test_after_the_sender_has_ended(self):
+        handle = self.execute(*RUN, JOBS, "share").stdout[:64]
+        ended = self.execute(*RUN, JOBS, "receive", data=handle, status=1)
+        self.assertRegex(ended.stdout, "cuIpcOpenMemHandle.* is 1, not 0")
+        self.assertRegex(ended.stderr, r"\Akintsu: cannot open .* has ended.*\n\Z")
+
+
+if __name__ == "__main__":
+    unittest.main()
