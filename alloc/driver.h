@@ -62,6 +62,12 @@ struct driver {
     /* A handle to release later, for the page of `bytes` behind any process's descriptor. */
     kintsu_status (*import_page)(void *ctx, int device, int fd, uint64_t bytes, uint64_t *handle);
 
+    /* Plain memory, as from cudaMalloc: only CUDA's own peer access opens it to other devices, and
+     * a device reset frees it. KINTSU_ERR_NO_MEMORY when the device is full. */
+    kintsu_status (*alloc_plain)(void *ctx, int device, uint64_t bytes, uint64_t *addr);
+    /* Waits for all work on the device, and so must not meet a capture. */
+    kintsu_status (*free_plain)(void *ctx, int device, uint64_t addr);
+
     /* A dead stream handle crashes all of these. The two default streams mean those of `device`;
      * for any other stream, `device` must be its own. */
 
@@ -98,6 +104,12 @@ struct driver {
     /* A monotonic clock that event_wait's timeouts advance. */
     uint64_t (*now_ns)(void *ctx);
 };
+
+/* A number that changes when the device is reset, since that gives it a new legacy stream. */
+static inline kintsu_status driver_context_id(const struct driver *driver, int device,
+                                              uint64_t *id) {
+    return driver->stream_id(driver->ctx, device, STREAM_LEGACY, id);
+}
 
 /* Loads libcuda.so.1 and initialises it, without creating a context. The table lasts as long as the
  * process, and repeated calls give the same one. KINTSU_ERR_NO_DRIVER says what is missing. */

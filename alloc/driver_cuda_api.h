@@ -108,6 +108,8 @@ struct cuda_access {
     X(CtxSynchronize, 2000, void)                                                                  \
     X(CtxRecordEvent, 12050, cuda_context, cuda_event)                                             \
     X(MemGetInfo, 3020, size_t *, size_t *)                                                        \
+    X(MemAlloc, 3020, cuda_u64 *, size_t)                                                          \
+    X(MemFree, 3020, cuda_u64)                                                                     \
     X(MemGetAllocationGranularity, 10020, size_t *, const struct cuda_page_properties *, unsigned) \
     X(MemAddressReserve, 10020, cuda_u64 *, size_t, size_t, cuda_u64, cuda_u64)                    \
     X(MemAddressFree, 10020, cuda_u64, size_t)                                                     \

@@ -171,6 +171,21 @@ static kintsu_status import_page(void *ctx, int device, int fd, uint64_t bytes, 
     return KINTSU_OK;
 }
 
+static kintsu_status alloc_plain(void *ctx, int device, uint64_t bytes, uint64_t *addr) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    cuda_u64 start = 0;
+    TRY(CUDA_CALL(MemAlloc, &start, bytes));
+    *addr = start;
+    return KINTSU_OK;
+}
+
+static kintsu_status free_plain(void *ctx, int device, uint64_t addr) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    return CUDA_CALL(MemFree, addr);
+}
+
 void cuda_memory_fill_table(struct driver *driver) {
     driver->free_bytes = free_bytes;
     driver->reserve = reserve;
@@ -182,4 +197,6 @@ void cuda_memory_fill_table(struct driver *driver) {
     driver->set_access = set_access;
     driver->export_page = export_page;
     driver->import_page = import_page;
+    driver->alloc_plain = alloc_plain;
+    driver->free_plain = free_plain;
 }

@@ -285,6 +285,32 @@ START_TEST(part_of_a_mapping_cannot_be_unmapped) {
     ck_assert(!program->can_access(0, base + 2 * page));
 }
 
+START_TEST(plain_memory_may_be_taken_in_a_capture_and_its_free_waits) {
+    uint64_t plain = 0;
+    ck_assert_int_eq(CALL(alloc_plain, 0, 2 * info.total_bytes, &plain), KINTSU_ERR_NO_MEMORY);
+    program->capture_begin(stream);
+    OK(CALL(alloc_plain, 0, page + 512, &plain));
+    ck_assert(program->capture_end(stream));
+    program->increment(stream, plain, plain + page, PACE_SLOW);
+    OK(CALL(free_plain, 0, plain));
+    bool idle = false;
+    OK(CALL(stream_is_idle, 0, stream, &idle));
+    ck_assert(idle);
+    REFUSED(CALL(free_plain, 0, plain));
+}
+
+START_TEST(plain_memory_does_not_survive_a_reset) {
+    uint64_t plain = 0;
+    uint64_t before = 0;
+    uint64_t after = 0;
+    OK(CALL(alloc_plain, 0, page, &plain));
+    OK(driver_context_id(driver, 0, &before));
+    program->reset_device();
+    OK(driver_context_id(driver, 0, &after));
+    ck_assert_uint_ne(before, after);
+    REFUSED(CALL(free_plain, 0, plain));
+}
+
 START_TEST(one_grant_opens_a_run_of_mappings) {
     OK(CALL(map, 0, base + page, 2 * page, new_handle(2 * page)));
     OK(CALL(map, 0, base + 3 * page, page, base_handle));
@@ -757,6 +783,8 @@ static void add_shared_tests(TCase *tests) {
     tcase_add_test(tests, a_handle_is_whole_granules_that_fit_the_device);
     tcase_add_test(tests, bad_mappings_are_refused);
     tcase_add_test(tests, part_of_a_mapping_cannot_be_unmapped);
+    tcase_add_test(tests, plain_memory_may_be_taken_in_a_capture_and_its_free_waits);
+    tcase_add_test(tests, plain_memory_does_not_survive_a_reset);
     tcase_add_test(tests, one_grant_opens_a_run_of_mappings);
     tcase_add_test(tests, a_grant_to_a_peer_keeps_earlier_grants);
     tcase_add_test(tests, aliases_share_their_bytes_and_cost_none);

@@ -123,21 +123,25 @@ static kintsu_status event_wait(void *ctx, struct driver_event *handle, uint64_t
     return KINTSU_OK;
 }
 
-static kintsu_status synchronize(void *ctx, int device) {
-    struct sim *sim = ctx;
-    SIM_LOCKED(sim);
-    TRY(sim_enter_device(sim, "synchronize", device));
+kintsu_status sim_synchronize(struct sim *sim, const char *call, int device) {
     /* The hook stands for another thread, and gets the worse side of both races: its work comes too
      * late to be covered, and its capture in time to be broken. */
     struct sim_clock *work = work_of_device(sim, device);
     sim_before_wait(sim);
-    kintsu_status status = sim_require_no_capture(sim, "synchronize", device);
+    kintsu_status status = sim_require_no_capture(sim, call, device);
     if (status == KINTSU_OK) {
         sim->counts.synchronizes++;
-        (void)wait_for(sim, "synchronize", work, ENDLESS_WAIT_NS);
+        (void)wait_for(sim, call, work, ENDLESS_WAIT_NS);
     }
     sim_clock_drop(work);
     return status;
+}
+
+static kintsu_status synchronize(void *ctx, int device) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "synchronize", device));
+    return sim_synchronize(sim, "synchronize", device);
 }
 
 void sim_events_fill_table(struct driver *driver) {

@@ -77,11 +77,8 @@ static uint64_t place_backed(uint64_t bytes, uint64_t alignment) {
     return addr;
 }
 
-static kintsu_status reserve(void *ctx, int device, uint64_t bytes, uint64_t alignment,
-                             uint64_t *addr) {
-    struct sim *sim = ctx;
-    SIM_LOCKED(sim);
-    TRY(sim_enter_device(sim, "reserve", device));
+static kintsu_status add_reservation(struct sim *sim, uint64_t bytes, uint64_t alignment,
+                                     uint64_t *addr) {
     if (!bytes || !is_granular(sim, bytes) || (alignment & (alignment - 1)))
         return refuse("reserve", 0, bytes, "a bad size or alignment");
     if (alignment < sim->config.granularity) alignment = sim->config.granularity;
@@ -108,10 +105,15 @@ static kintsu_status reserve(void *ctx, int device, uint64_t bytes, uint64_t ali
     return KINTSU_OK;
 }
 
-static kintsu_status unreserve(void *ctx, int device, uint64_t addr, uint64_t bytes) {
+static kintsu_status reserve(void *ctx, int device, uint64_t bytes, uint64_t alignment,
+                             uint64_t *addr) {
     struct sim *sim = ctx;
     SIM_LOCKED(sim);
-    TRY(sim_enter_device(sim, "unreserve", device));
+    TRY(sim_enter_device(sim, "reserve", device));
+    return add_reservation(sim, bytes, alignment, addr);
+}
+
+static kintsu_status remove_reservation(struct sim *sim, uint64_t addr, uint64_t bytes) {
     struct sim_reservation *slot = reservation_holding(sim, addr, bytes);
     if (!slot || slot->bytes != bytes)
         return refuse("unreserve", addr, bytes, "not one whole reservation");
@@ -122,6 +124,13 @@ static kintsu_status unreserve(void *ctx, int device, uint64_t addr, uint64_t by
     size_t later = sim->counts.reservations - (size_t)(slot - sim->reservations);
     memmove(slot, slot + 1, later * sizeof *slot);
     return KINTSU_OK;
+}
+
+static kintsu_status unreserve(void *ctx, int device, uint64_t addr, uint64_t bytes) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "unreserve", device));
+    return remove_reservation(sim, addr, bytes);
 }
 
 /* ---- Handles ---- */
@@ -161,10 +170,7 @@ static uint64_t add_handle(struct sim *sim, int device, uint64_t bytes, int fore
     return handle->id;
 }
 
-static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *id) {
-    struct sim *sim = ctx;
-    SIM_LOCKED(sim);
-    TRY(sim_enter_device(sim, "create", device));
+static kintsu_status create_handle(struct sim *sim, int device, uint64_t bytes, uint64_t *id) {
     if (!bytes || !is_granular(sim, bytes))
         return refuse("create", 0, bytes, "not a multiple of the granularity");
     if (bytes > free_on(sim, device))
@@ -184,6 +190,13 @@ static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *id)
     return KINTSU_OK;
 }
 
+static kintsu_status create(void *ctx, int device, uint64_t bytes, uint64_t *id) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "create", device));
+    return create_handle(sim, device, bytes, id);
+}
+
 static void drop_handle(void *record) {
     struct sim_handle *handle = record;
     if (--handle->references) return;
@@ -201,25 +214,29 @@ static kintsu_status find_handle(struct sim *sim, const char *call, int device, 
                      device);
 }
 
-static kintsu_status release(void *ctx, int device, uint64_t id) {
-    struct sim *sim = ctx;
-    SIM_LOCKED(sim);
-    struct sim_handle *handle = NULL;
-    TRY(find_handle(sim, "release", device, id, &handle));
+static kintsu_status release_handle(struct sim *sim, struct sim_handle *handle) {
     uint64_t own_bytes = handle->foreign_file < 0 ? handle->bytes : 0;
     /* The real driver would keep the memory until the last unmap, unseen by the accounts. */
     if (handle->mapped_count)
-        sim_flag(sim, "release of handle %" PRIu64 ", which is still mapped", id);
+        sim_flag(sim, "release of handle %" PRIu64 ", which is still mapped", handle->id);
     else if (sim->config.backed && own_bytes && !handle->exported)
         (void)fallocate(sim->backing_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                         (off_t)handle->file_offset, (off_t)handle->bytes);
-    sim_index_remove(&sim->handles, id);
-    sim->devices[device].held_bytes -= own_bytes;
+    sim_index_remove(&sim->handles, handle->id);
+    sim->devices[handle->device].held_bytes -= own_bytes;
     sim->counts.releases++;
     sim->counts.handles--;
     sim->counts.handle_bytes -= own_bytes;
     drop_handle(handle);
     return KINTSU_OK;
+}
+
+static kintsu_status release(void *ctx, int device, uint64_t id) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    struct sim_handle *handle = NULL;
+    TRY(find_handle(sim, "release", device, id, &handle));
+    return release_handle(sim, handle);
 }
 
 /* The descriptor is the backing file opened anew, and its position says where the page is. */
@@ -266,11 +283,8 @@ void sim_mapping_drop(struct sim_mapping *mapping) {
     free(mapping);
 }
 
-static kintsu_status map(void *ctx, int device, uint64_t addr, uint64_t bytes, uint64_t id) {
-    struct sim *sim = ctx;
-    SIM_LOCKED(sim);
-    struct sim_handle *handle = NULL;
-    TRY(find_handle(sim, "map", device, id, &handle));
+static kintsu_status add_mapping(struct sim *sim, uint64_t addr, uint64_t bytes,
+                                 struct sim_handle *handle) {
     if (!is_granular(sim, addr)) return refuse("map", addr, bytes, "misaligned");
     if (bytes != handle->bytes) return refuse("map", addr, bytes, "not the whole handle");
     struct sim_reservation *reservation = reservation_holding(sim, addr, bytes);
@@ -296,10 +310,15 @@ static kintsu_status map(void *ctx, int device, uint64_t addr, uint64_t bytes, u
     return KINTSU_OK;
 }
 
-static kintsu_status unmap(void *ctx, int device, uint64_t addr, uint64_t bytes) {
+static kintsu_status map(void *ctx, int device, uint64_t addr, uint64_t bytes, uint64_t id) {
     struct sim *sim = ctx;
     SIM_LOCKED(sim);
-    TRY(sim_enter_device(sim, "unmap", device));
+    struct sim_handle *handle = NULL;
+    TRY(find_handle(sim, "map", device, id, &handle));
+    return add_mapping(sim, addr, bytes, handle);
+}
+
+static kintsu_status remove_mapping(struct sim *sim, uint64_t addr, uint64_t bytes) {
     struct sim_mapping *mapping = sim_mapping_at(sim, addr);
     if (!mapping || mapping->addr != addr || mapping->handle->bytes != bytes)
         return refuse("unmap", addr, bytes, "not one whole mapping");
@@ -318,6 +337,13 @@ static kintsu_status unmap(void *ctx, int device, uint64_t addr, uint64_t bytes)
     return KINTSU_OK;
 }
 
+static kintsu_status unmap(void *ctx, int device, uint64_t addr, uint64_t bytes) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "unmap", device));
+    return remove_mapping(sim, addr, bytes);
+}
+
 static bool is_run_of_mappings(struct sim *sim, uint64_t addr, uint64_t bytes) {
     if (!bytes || !reservation_holding(sim, addr, bytes)) return false;
     uint64_t at = addr;
@@ -329,11 +355,8 @@ static bool is_run_of_mappings(struct sim *sim, uint64_t addr, uint64_t bytes) {
     return at == addr + bytes;
 }
 
-static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t bytes,
-                                uint64_t mask) {
-    struct sim *sim = ctx;
-    SIM_LOCKED(sim);
-    TRY(sim_enter_device(sim, "set_access", device));
+static kintsu_status grant_access(struct sim *sim, int device, uint64_t addr, uint64_t bytes,
+                                  uint64_t mask) {
     uint64_t reachable = sim->config.no_peers
                              ? UINT64_C(1) << device
                              : UINT64_MAX >> (MAX_DEVICES - sim->config.device_count);
@@ -350,6 +373,14 @@ static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t b
     return KINTSU_OK;
 }
 
+static kintsu_status set_access(void *ctx, int device, uint64_t addr, uint64_t bytes,
+                                uint64_t mask) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "set_access", device));
+    return grant_access(sim, device, addr, bytes, mask);
+}
+
 bool sim_translate(struct sim *sim, const void *ptr, struct sim_place *place) {
     SIM_LOCKED(sim);
     const struct sim_mapping *mapping = sim_mapping_at(sim, (uintptr_t)ptr);
@@ -360,6 +391,58 @@ bool sim_translate(struct sim *sim, const void *ptr, struct sim_place *place) {
                                 .access_mask = mapping->access_mask,
                                 .device = mapping->handle->device};
     return true;
+}
+
+/* ---- Plain memory ---- */
+
+/* Also undoes one that was made only in part. */
+static void remove_plain(struct sim *sim, uint64_t addr, struct sim_handle *handle) {
+    uint64_t bytes = handle->bytes;
+    if (handle->mapped_count) (void)remove_mapping(sim, addr, bytes);
+    (void)release_handle(sim, handle);
+    if (addr) (void)remove_reservation(sim, addr, bytes);
+}
+
+static kintsu_status alloc_plain(void *ctx, int device, uint64_t bytes, uint64_t *addr) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "alloc_plain", device));
+    bytes = align_up(bytes, sim->config.granularity);
+    uint64_t id = 0;
+    uint64_t start = 0;
+    TRY(create_handle(sim, device, bytes, &id));
+    struct sim_handle *handle = sim_index_find(&sim->handles, id);
+    kintsu_status status = add_reservation(sim, bytes, 0, &start);
+    if (status == KINTSU_OK) status = add_mapping(sim, start, bytes, handle);
+    if (status == KINTSU_OK)
+        status = grant_access(sim, device, start, bytes, UINT64_C(1) << device);
+    if (status != KINTSU_OK) {
+        remove_plain(sim, start, handle);
+        return status;
+    }
+    reservation_holding(sim, start, bytes)->plain = true;
+    *addr = start;
+    return KINTSU_OK;
+}
+
+static kintsu_status free_plain(void *ctx, int device, uint64_t addr) {
+    struct sim *sim = ctx;
+    SIM_LOCKED(sim);
+    TRY(sim_enter_device(sim, "free_plain", device));
+    TRY(sim_synchronize(sim, "free_plain", device));
+    const struct sim_reservation *slot = reservation_holding(sim, addr, 1);
+    if (!slot || !slot->plain || slot->addr != addr)
+        return refuse("free_plain", addr, 0, "not the start of plain memory");
+    remove_plain(sim, addr, sim_mapping_at(sim, addr)->handle);
+    return KINTSU_OK;
+}
+
+void sim_memory_reset(struct sim *sim, int device) {
+    for (size_t i = sim->counts.reservations; i--;) {
+        const struct sim_reservation *slot = &sim->reservations[i];
+        struct sim_handle *handle = slot->plain ? sim_mapping_at(sim, slot->addr)->handle : NULL;
+        if (handle && handle->device == device) remove_plain(sim, slot->addr, handle);
+    }
 }
 
 void sim_memory_fill_table(struct driver *driver) {
@@ -373,6 +456,8 @@ void sim_memory_fill_table(struct driver *driver) {
     driver->set_access = set_access;
     driver->export_page = export_page;
     driver->import_page = import_page;
+    driver->alloc_plain = alloc_plain;
+    driver->free_plain = free_plain;
 }
 
 static void drop_granule(void *mapping) {

@@ -42,7 +42,7 @@ void sim_set_device(struct sim *sim, int device);
 void sim_use_private_context(struct sim *sim);
 
 /* Like cudaDeviceReset: the device's work ends and its streams die, and its default streams get new
- * ids. Mapped memory and the table's events survive. */
+ * ids. Mapped memory and the table's events survive; plain memory does not. */
 void sim_device_reset(struct sim *sim, int device);
 
 /* A blocking stream is ordered with the legacy stream, and its capture makes that one unusable. */

@@ -97,6 +97,7 @@ struct sim_mapping {
 struct sim_reservation {
     uint64_t addr, bytes;
     size_t mapped_count;
+    bool plain; /* From alloc_plain, and so one mapping of a handle of its own. */
 };
 
 /* ---- Streams ---- */
@@ -238,6 +239,9 @@ void sim_usage_finish(struct sim_touch *touch);
 void sim_memory_fill_table(struct driver *driver);
 struct sim_mapping *sim_mapping_at(const struct sim *sim, uint64_t addr);
 void sim_mapping_drop(struct sim_mapping *mapping);
+
+/* Frees the device's plain memory. Its work has ended. */
+void sim_memory_reset(struct sim *sim, int device);
 void sim_memory_destroy(struct sim *sim);
 
 /* ---- streams.c ---- */
@@ -261,6 +265,9 @@ void sim_streams_destroy(struct sim *sim);
 /* ---- events.c ---- */
 
 void sim_events_fill_table(struct driver *driver);
+
+/* Waits for all work on the device, as `call` does. */
+kintsu_status sim_synchronize(struct sim *sim, const char *call, int device);
 
 /* Ends all work on the device, stalled or not, and so completes its events. */
 void sim_events_reset(struct sim *sim, int device);

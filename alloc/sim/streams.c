@@ -171,6 +171,7 @@ void sim_device_reset(struct sim *sim, int device) {
         close_stream(sim, &thread->streams[device]);
     close_stream(sim, &sim->devices[device].legacy);
     sim_events_reset(sim, device);
+    sim_memory_reset(sim, device);
 }
 
 void sim_stream_wait(struct sim *sim, kintsu_stream waiter, kintsu_stream other) {
