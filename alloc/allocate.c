@@ -7,6 +7,7 @@
 #include "place.h"
 #include "pool.h"
 #include "record/recorder.h"
+#include "sanitize.h"
 #include "sheet.h"
 #include "sized.h"
 #include "units.h"
@@ -91,6 +92,8 @@ static kintsu_status place_block(const struct target *target, const kintsu_reque
         .heap = pool ? &pool->heap : &dev->main_heaps[heap_index_for(request->size)],
         .lane = lane && !(pool && pool_is_named(pool)) ? lane->owner : NULL,
     };
+    bool checked = sanitize_checks(dev, want.heap);
+    if (checked) want.size += sanitize_red_zone(request->size);
     struct placed placed;
     if (lane) lane->refs++;
     if (pool) pool->requests++;
@@ -103,6 +106,7 @@ static kintsu_status place_block(const struct target *target, const kintsu_reque
     *block = placed.span;
     block_begin(dev, placed.heap, *block, request->size, lane, request->site);
     if (placed.view) block_notes(dev, *block)->view = placed.view;
+    if (checked) sanitize_allocated(dev, *block);
     sheet_note_peak(dev);
     return KINTSU_OK;
 }
@@ -113,7 +117,7 @@ kintsu_status allocate_block(const struct target *target, const kintsu_request *
     bool in_generation = core_may_have_generation();
     if (in_generation) TRY(slab_reserve(&dev->notes, 1));
     *block = NULL;
-    if (!target->pool && request->alignment <= BLOCK_UNIT)
+    if (!target->pool && request->alignment <= BLOCK_UNIT && !sanitize_is_on(dev))
         *block = allocate_quickly(dev, target->use.lane, request->size, request->site);
     if (!*block) TRY(place_block(target, request, block));
     if (in_generation) {

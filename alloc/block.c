@@ -4,6 +4,7 @@
 #include "host.h"
 #include "pool.h"
 #include "record/recorder.h"
+#include "sanitize.h"
 #include "streams.h"
 
 #include <string.h>
@@ -12,11 +13,15 @@
  * lane for every stream that ever used it. */
 #define MANY_MARKS 32
 
+/* Polls walk the held blocks, and 256 MiB could be a quarter of a million. */
+#define MAX_QUARANTINED_BLOCKS 16384
+
 struct notes *block_notes(struct device *dev, struct span *block) {
     if (block->block.notes) return block->block.notes;
     struct notes *notes = slab_take(&dev->notes);
     *notes = (struct notes){.block = block, .device = dev->index, .mark_capacity = INLINE_MARKS};
     notes->marks = notes->inline_marks;
+    list_init(&notes->quarantine);
     block->block.notes = notes;
     entry_set_flag(table_find(&dev->blocks, block->addr), false);
     return notes;
@@ -86,7 +91,7 @@ kintsu_status block_prepare_free(struct device *dev, struct span *block, struct 
 /* A lane that has gone quiet since the free may have lost its shelves, but then it has passed. */
 static void put_span(struct heap *heap, struct span *span, struct mark freed) {
     struct shelf *shelf = heap_find_shelf(heap, freed.lane);
-    KINTSU_ASSERT(shelf || mark_has_passed(freed));
+    KINTSU_ASSERT(shelf || (freed.lane && mark_has_passed(freed)));
     shelf_put(shelf ? shelf : heap->safe, span, shelf ? freed.epoch : 0);
 }
 
@@ -135,34 +140,57 @@ void block_free(struct device *dev, struct span *block, struct lane *lane, uint6
     table_remove(&dev->blocks, table_find(&dev->blocks, block->addr));
     block_uncount(dev, block);
     bool held = lane && notes && mark_users(dev, notes, epoch ? lane : NULL);
+    if (sanitize_checks(dev, block_heap(dev, block))) {
+        KINTSU_ASSERT(notes);
+        sanitize_freed(dev, block);
+        list_append(&dev->quarantine, &notes->quarantine);
+        dev->quarantined_bytes += block->size;
+        dev->quarantined_count++;
+        held = true;
+    }
     if (recorder_is_on()) recorder_freed(dev, block, lane, held);
     if (!held) {
         put_block(dev, block, freed);
         return;
     }
     notes->freed = freed;
-    lane->refs++;
+    if (lane) lane->refs++;
     set_held(dev, block, true);
     list_append(&dev->holds, &notes->hold);
     dev->hold_count++;
 }
 
-static bool hold_is_over(const struct notes *notes) {
+static bool marks_have_passed(const struct notes *notes) {
     for (uint32_t i = 0; i < notes->mark_count; i++)
         if (!mark_has_passed(notes->marks[i])) return false;
     return true;
 }
 
+static void end_hold_if_over(struct device *dev, struct notes *notes) {
+    if (!list_empty(&notes->quarantine) || !marks_have_passed(notes)) return;
+    list_remove(&notes->hold);
+    dev->hold_count--;
+    if (notes->freed.lane) notes->freed.lane->refs--;
+    if (recorder_is_on()) recorder_settled(dev, notes->block);
+    set_held(dev, notes->block, false);
+    put_block(dev, notes->block, notes->freed);
+}
+
 void blocks_end_holds(struct device *dev) {
     dev->holds_may_end = false;
     LIST_EACH(notes, notes, &dev->holds, hold) {
-        if (!hold_is_over(notes)) continue;
-        list_remove(&notes->hold);
-        dev->hold_count--;
-        notes->freed.lane->refs--;
-        if (recorder_is_on()) recorder_settled(dev, notes->block);
-        set_held(dev, notes->block, false);
-        put_block(dev, notes->block, notes->freed);
+        end_hold_if_over(dev, notes);
+    }
+}
+
+void blocks_end_quarantine(struct device *dev, uint64_t keep_bytes) {
+    LIST_EACH(notes, notes, &dev->quarantine, quarantine) {
+        uint64_t later_bytes = dev->quarantined_bytes - notes->block->size;
+        if (later_bytes < keep_bytes && dev->quarantined_count <= MAX_QUARANTINED_BLOCKS) break;
+        list_remove(&notes->quarantine);
+        dev->quarantined_bytes = later_bytes;
+        dev->quarantined_count--;
+        end_hold_if_over(dev, notes);
     }
 }
 

@@ -27,6 +27,7 @@ struct notes {
     struct mark inline_marks[INLINE_MARKS];
     struct mark freed; /* While held: where and when it was freed. */
     struct link hold;
+    struct link quarantine; /* While there, it is held whatever its marks say. */
 
     struct origin origin;
     uint64_t share_serial; /* Tells its tickets from those of earlier blocks here. Zero for none. */
@@ -99,6 +100,10 @@ void block_free(struct device *dev, struct span *block, struct lane *lane, uint6
 
 /* Gives their ranges back for the held blocks whose marks have all passed. */
 void blocks_end_holds(struct device *dev);
+
+/* Lets the oldest blocks out of the quarantine, while those after them take up `keep_bytes` or are
+ * very many. So zero empties it. */
+void blocks_end_quarantine(struct device *dev, uint64_t keep_bytes);
 
 /* The live block with a byte at `addr`, or NULL. Slow unless that is its first. */
 struct span *block_containing(const struct device *dev, uint64_t addr);

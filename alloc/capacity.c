@@ -1,12 +1,14 @@
 /* How much a device holds, and who may reach it: trim, reserve, the limit and peer access. */
 #include "capacity.h"
 
+#include "block.h"
 #include "core.h"
 #include "framework/captures.h"
 #include "imports.h"
 #include "oom.h"
 #include "pages.h"
 #include "pool.h"
+#include "sanitize.h"
 #include "sheet.h"
 #include "wait.h"
 
@@ -22,6 +24,7 @@ static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint6
 static kintsu_status trim(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
     TRY(captures_end_if_over(dev));
     TRY(imports_collect(dev));
+    if (dev->reserved > keep_bytes) blocks_end_quarantine(dev, 0);
     struct wait wait = {.reach = REACH_ALL, .began_by = dev->ticks};
     TRY(pending_poll(dev, REACH_STREAMS));
     for (bool waited = true; waited;) {
@@ -105,6 +108,7 @@ kintsu_status kintsu_set_limit(int device, size_t bytes) {
 }
 
 static kintsu_status reserve(struct device *dev, uint64_t bytes) {
+    if (sanitize_is_on(dev)) TRY(sanitize_before_request(dev));
     if (bytes <= dev->reserved) return KINTSU_OK;
     if (bytes > dev->info.total_bytes) return KINTSU_ERR_NO_MEMORY;
     struct heap *heap = &dev->main_heaps[HEAP_LARGE];

@@ -2,6 +2,7 @@
 #include "block.h"
 #include "core.h"
 #include "pages.h"
+#include "sanitize.h"
 #include "sheet.h"
 
 #include <inttypes.h>
@@ -144,7 +145,11 @@ static kintsu_status check_blocks(const struct device *dev, const struct recount
     const struct span *block;
     for (size_t cursor = 0; (block = table_next(&dev->blocks, &cursor));) {
         const struct view *view = block_view(block);
-        EXPECT(span_kind(block) == SPAN_BLOCK && span_value(block) < BLOCK_UNIT, block->addr);
+        EXPECT(span_kind(block) == SPAN_BLOCK, block->addr);
+        uint64_t padding = span_value(block);
+        if (sanitize_checks(dev, block_heap(dev, block)))
+            padding -= sanitize_red_zone(block_requested(block));
+        EXPECT(padding < BLOCK_UNIT, block->addr);
         bool plain = !block->block.notes && block_heap(dev, block)->index == HEAP_SMALL;
         const struct table_entry *entry = table_find(&dev->blocks, block->addr);
         EXPECT(entry && entry_is_flagged(entry) == plain, block->addr);
@@ -160,12 +165,25 @@ static kintsu_status check_blocks(const struct device *dev, const struct recount
     return same("the bytes of stitched blocks", bytes[1], total->bytes[SPAN_LENT]);
 }
 
+static kintsu_status check_quarantine(const struct device *dev) {
+    uint64_t bytes = 0;
+    uint64_t count = 0;
+    LIST_EACH(notes, notes, &dev->quarantine, quarantine) {
+        EXPECT(span_kind(notes->block) == SPAN_HELD, notes->block->addr);
+        bytes += notes->block->size;
+        count++;
+    }
+    TRY(same("the number of blocks in quarantine", dev->quarantined_count, count));
+    return same("the bytes in quarantine", dev->quarantined_bytes, bytes);
+}
+
 static kintsu_status check_device(struct device *dev) {
     struct recount total = {0};
     LIST_EACH(heap, heap, &dev->heaps, link) {
         TRY(check_heap(dev, heap, &total));
     }
     TRY(check_blocks(dev, &total));
+    TRY(check_quarantine(dev));
     kintsu_sheet counted = sheet_count(dev).sheet;
     TRY(same("reserved", dev->reserved,
              counted.requested + counted.rounding + counted.pooled + counted.pending +

@@ -6,6 +6,7 @@
 #include "imports.h"
 #include "pages.h"
 #include "pool.h"
+#include "sanitize.h"
 #include "streams.h"
 
 static kintsu_status device_init(struct device *dev) {
@@ -15,7 +16,8 @@ static kintsu_status device_init(struct device *dev) {
     /* The fast path takes a block's heap from its shelf id. */
     KINTSU_ASSERT(dev->main_heaps[HEAP_LARGE].safe->id == HEAP_LARGE);
     TRY(streams_init(dev));
-    return driver->open_device(driver->ctx, dev->index, &dev->info);
+    TRY(driver->open_device(driver->ctx, dev->index, &dev->info));
+    return sanitize_is_on(dev) ? sanitize_init(dev) : KINTSU_OK;
 }
 
 static void free_records(struct device *dev) {
@@ -51,8 +53,9 @@ kintsu_status device_create(const struct driver *driver, int index, const struct
     dev->spans.item_bytes = sizeof(struct span);
     dev->notes.item_bytes = sizeof(struct notes);
     dev->ledger = (struct ledger){.driver = driver, .device = index};
-    struct link *lists[] = {&dev->lanes,      &dev->busy_lanes, &dev->holds,   &dev->heaps,
-                            &dev->views.idle, &dev->views.busy, &dev->imports, &dev->lasting_lanes};
+    struct link *lists[] = {&dev->lanes,   &dev->busy_lanes,    &dev->holds,
+                            &dev->heaps,   &dev->views.idle,    &dev->views.busy,
+                            &dev->imports, &dev->lasting_lanes, &dev->quarantine};
     for (size_t i = 0; i < sizeof lists / sizeof(struct link *); i++)
         list_init(lists[i]);
 

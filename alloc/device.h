@@ -11,6 +11,7 @@
 #include "holes.h"
 #include "ledger.h"
 #include "lock.h"
+#include "nvtx.h"
 #include "options.h"
 #include "table.h"
 #include "view.h"
@@ -75,6 +76,12 @@ struct device {
     const struct driver *driver;
     struct driver_device info;
     struct options options;
+
+    /* Under the option `sanitize`: see sanitize.h. */
+    struct nvtx nvtx;
+    uint64_t plain_context; /* The context that all the regions were allocated in. */
+    struct link quarantine; /* The notes of some held blocks, oldest first. */
+    uint64_t quarantined_bytes, quarantined_count;
 };
 
 /* These two need no lock. Destroying waits for the device, and gives back live blocks too. */
@@ -103,6 +110,10 @@ static inline uint64_t device_demand(const struct device *dev, uint64_t size) {
 
 static inline uint64_t device_option(const struct device *dev, enum option option) {
     return dev->options.value[option];
+}
+
+static inline bool sanitize_is_on(const struct device *dev) {
+    return UNLIKELY(device_option(dev, OPT_SANITIZE));
 }
 
 #endif

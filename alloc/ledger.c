@@ -27,6 +27,13 @@ kintsu_status ledger_create(struct ledger *ledger, uint64_t bytes, uint64_t *han
     return count_taken(ledger, driver->create(driver->ctx, ledger->device, bytes, handle));
 }
 
+kintsu_status ledger_alloc_plain(struct ledger *ledger, uint64_t bytes, uint64_t *addr) {
+    const struct driver *driver = ledger->driver;
+    TRY(prepare_to_take(ledger));
+    ledger->create_calls++;
+    return count_taken(ledger, driver->alloc_plain(driver->ctx, ledger->device, bytes, addr));
+}
+
 kintsu_status ledger_import(struct ledger *ledger, int fd, uint64_t bytes, uint64_t *handle) {
     const struct driver *driver = ledger->driver;
     TRY(prepare_to_take(ledger));
@@ -52,15 +59,19 @@ static void enqueue(struct ledger *ledger, struct ledger_entry entry) {
 }
 
 void ledger_unmap(struct ledger *ledger, uint64_t addr, uint64_t bytes) {
-    enqueue(ledger, (struct ledger_entry){LEDGER_UNMAP, addr, bytes});
+    enqueue(ledger, (struct ledger_entry){LEDGER_UNMAP, addr, .bytes = bytes});
 }
 
 void ledger_release(struct ledger *ledger, uint64_t handle) {
-    enqueue(ledger, (struct ledger_entry){LEDGER_RELEASE, handle, 0});
+    enqueue(ledger, (struct ledger_entry){LEDGER_RELEASE, .target = handle});
 }
 
 void ledger_unreserve(struct ledger *ledger, uint64_t addr, uint64_t bytes) {
-    enqueue(ledger, (struct ledger_entry){LEDGER_UNRESERVE, addr, bytes});
+    enqueue(ledger, (struct ledger_entry){LEDGER_UNRESERVE, addr, .bytes = bytes});
+}
+
+void ledger_free_plain(struct ledger *ledger, uint64_t addr, uint64_t context) {
+    enqueue(ledger, (struct ledger_entry){LEDGER_FREE_PLAIN, addr, .context = context});
 }
 
 static kintsu_status give_back(struct ledger *ledger, const struct ledger_entry *entry) {
@@ -72,6 +83,13 @@ static kintsu_status give_back(struct ledger *ledger, const struct ledger_entry 
     if (entry->action == LEDGER_RELEASE) {
         ledger->release_calls++;
         return driver->release(driver->ctx, ledger->device, entry->target);
+    }
+    if (entry->action == LEDGER_FREE_PLAIN) {
+        uint64_t context;
+        TRY(driver_context_id(driver, ledger->device, &context));
+        if (context != entry->context) return KINTSU_OK;
+        ledger->release_calls++;
+        return driver->free_plain(driver->ctx, ledger->device, entry->target);
     }
     return driver->unreserve(driver->ctx, ledger->device, entry->target, entry->bytes);
 }

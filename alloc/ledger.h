@@ -14,9 +14,14 @@ struct ledger_entry {
     enum {
         LEDGER_UNMAP,
         LEDGER_RELEASE,
-        LEDGER_UNRESERVE
+        LEDGER_UNRESERVE,
+        LEDGER_FREE_PLAIN
     } action;
-    uint64_t target, bytes;
+    uint64_t target;
+    union {
+        uint64_t bytes;
+        uint64_t context; /* That the plain memory was allocated in. */
+    };
 };
 
 struct ledger {
@@ -31,6 +36,7 @@ struct ledger {
 kintsu_status ledger_reserve(struct ledger *ledger, uint64_t bytes, uint64_t alignment,
                              uint64_t *addr);
 kintsu_status ledger_create(struct ledger *ledger, uint64_t bytes, uint64_t *handle);
+kintsu_status ledger_alloc_plain(struct ledger *ledger, uint64_t bytes, uint64_t *addr);
 kintsu_status ledger_import(struct ledger *ledger, int fd, uint64_t bytes, uint64_t *handle);
 kintsu_status ledger_map(struct ledger *ledger, uint64_t addr, uint64_t bytes, uint64_t handle);
 kintsu_status ledger_set_access(struct ledger *ledger, uint64_t addr, uint64_t bytes,
@@ -40,6 +46,9 @@ kintsu_status ledger_set_access(struct ledger *ledger, uint64_t addr, uint64_t b
 void ledger_unmap(struct ledger *ledger, uint64_t addr, uint64_t bytes);
 void ledger_release(struct ledger *ledger, uint64_t handle);
 void ledger_unreserve(struct ledger *ledger, uint64_t addr, uint64_t bytes);
+
+/* Does nothing if a device reset has ended that context: the address may be someone else's now. */
+void ledger_free_plain(struct ledger *ledger, uint64_t addr, uint64_t context);
 
 kintsu_status ledger_flush(struct ledger *ledger);
 

@@ -8,15 +8,8 @@
 
 #include <inttypes.h>
 
-static struct region *region_at(const struct heap *heap, uint64_t addr) {
-    LIST_EACH(region, region, &heap->regions, link) {
-        if (addr >= region->low.addr && addr < region->high.addr) return region;
-    }
-    return NULL;
-}
-
 struct span *lookup_span_in(const struct heap *heap, uint64_t addr) {
-    struct region *region = region_at(heap, addr);
+    struct region *region = pages_region_at(heap, addr);
     struct span *span = region ? &region->low : NULL;
     while (span && span_end(span) <= addr)
         span = span->next;
@@ -29,7 +22,7 @@ bool lookup_is_ours(const void *ptr) {
         struct device *dev = core_device(lowest_bit(mask));
         device_lock(dev);
         LIST_EACH(heap, heap, &dev->heaps, link) {
-            found |= region_at(heap, (uintptr_t)ptr) != NULL;
+            found |= pages_region_at(heap, (uintptr_t)ptr) != NULL;
         }
         found = found || views_contain(dev, (uintptr_t)ptr);
         device_unlock(dev);

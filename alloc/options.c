@@ -31,6 +31,11 @@ static const struct option_row rows[OPT_COUNT] = {
                              .help = "Longest such wait; 0 never waits below the limit"},
     [OPT_STREAM_AFFINITY] = {"stream_affinity", OPTION_SWITCH, .start_only = true, .max = 1,
                              .help = "Keep freed memory on its stream until a trim or the limit"},
+    [OPT_SANITIZE] = {"sanitize", OPTION_SWITCH, .start_only = true, .max = 1,
+                      .help = "Let compute-sanitizer see overruns and uses after free"},
+    [OPT_QUARANTINE] = {"quarantine", OPTION_BYTES, .initial = 256 * MIB, .max = INT64_MAX,
+                        .help = "Under `sanitize`, how much more must be freed before a freed "
+                                "block is reused"},
     [OPT_SUMMARY] = {"summary", OPTION_SWITCH, .initial = 1, .max = 1,
                      .help = "Under `kintsu run`, print the peak and the leaks at exit"},
     [OPT_RECORD] = {"record", OPTION_PATH, .max = 1,

@@ -1,9 +1,12 @@
 #include "pages.h"
 
 #include "framework/origin.h"
+#include "gate.h"
 #include "holes.h"
 #include "host.h"
+#include "pending.h"
 #include "record/recorder.h"
+#include "sanitize.h"
 #include "units.h"
 
 #include <string.h>
@@ -61,15 +64,20 @@ static uint64_t region_size(const struct region *region) {
     return region->high.addr - region->low.addr;
 }
 
-/* Uses a spare span. */
-static kintsu_status region_create(struct device *dev, struct heap *heap, struct growth *growth) {
+struct region *pages_region_at(const struct heap *heap, uint64_t addr) {
+    LIST_EACH(region, region, &heap->regions, link) {
+        if (addr - region->low.addr < region_size(region)) return region;
+    }
+    return NULL;
+}
+
+static kintsu_status reserve_addresses(struct device *dev, const struct heap *heap,
+                                       const struct growth *growth, struct extent *range) {
     uint64_t unit = dev->info.granularity;
     uint64_t bytes =
         heap->pool ? POOL_REGION_BYTES + heap->mapped_bytes : 2 * dev->info.total_bytes;
     bytes = max_u64(round_up(bytes, unit), growth->bytes);
-    struct region *region = host_alloc(sizeof *region);
-    if (!region) return KINTSU_ERR_HOST_MEMORY;
-    uint64_t addr;
+    uint64_t addr = 0;
     kintsu_status status;
     bool halved = false;
     while ((status = ledger_reserve(&dev->ledger, bytes, max_u64(growth->alignment, unit),
@@ -80,10 +88,25 @@ static kintsu_status region_create(struct device *dev, struct heap *heap, struct
         bytes = max_u64(round_down(half, unit), growth->bytes);
         halved = true;
     }
+    *range = (struct extent){addr, addr + bytes};
+    return status;
+}
+
+/* Uses a spare span. */
+static kintsu_status region_create(struct device *dev, struct heap *heap, struct growth *growth,
+                                   uint64_t room) {
+    struct region *region = host_alloc(sizeof *region);
+    if (!region) return KINTSU_ERR_HOST_MEMORY;
+    struct extent range;
+    kintsu_status status = sanitize_is_on(dev)
+                               ? sanitize_take_region(dev, heap, growth, room, region, &range)
+                               : reserve_addresses(dev, heap, growth, &range);
     if (status != KINTSU_OK) {
         host_free(region);
         return status;
     }
+    uint64_t addr = range.start;
+    uint64_t bytes = extent_size(range);
     struct span *gap = slab_take(heap->spans);
     uint64_t edge = tag_make(SPAN_EDGE, 0, 0);
     *gap = (struct span){.addr = addr, .size = bytes, .prev = &region->low, .next = &region->high};
@@ -102,7 +125,10 @@ static kintsu_status region_create(struct device *dev, struct heap *heap, struct
 }
 
 static void region_destroy(struct device *dev, struct region *region) {
-    ledger_unreserve(&dev->ledger, region->low.addr, region_size(region));
+    if (sanitize_is_on(dev))
+        sanitize_give_back_region(dev, region);
+    else
+        ledger_unreserve(&dev->ledger, region->low.addr, region_size(region));
     list_remove(&region->link);
     host_free(region);
 }
@@ -239,11 +265,29 @@ static void open_gap(struct device *dev, struct shelf *shelf, struct growth *gro
     if (recorder_is_on()) recorder_mapped(dev, heap, growth->addr, growth->bytes);
 }
 
+/* The region comes with its memory, so a heap of such regions has no gaps. */
+static kintsu_status grow_plainly(struct device *dev, struct shelf *shelf, struct growth *growth,
+                                  uint64_t *room) {
+    struct heap *heap = shelf->heap;
+    KINTSU_ASSERT(!growth->gap);
+    TRY(ARRAY_RESERVE(heap->pages, heap->pages.count + 1));
+    kintsu_status status = region_create(dev, heap, growth, *room);
+    if (status == KINTSU_ERR_NO_MEMORY) *room = growth->bytes - dev->info.granularity;
+    TRY(status);
+    growth->bytes = growth->gap->size;
+    size_t index = page_index(heap, growth->addr);
+    heap->pages.items[heap->pages.count++] = (struct page){growth->addr, growth->bytes, 0};
+    sort_in_new_pages(heap, index, heap->pages.count - 1);
+    open_gap(dev, shelf, growth);
+    return KINTSU_OK;
+}
+
 kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth *growth,
                          uint64_t *room) {
     struct heap *heap = shelf->heap;
     KINTSU_ASSERT(growth->bytes && growth->bytes <= *room);
-    if (!growth->gap) TRY(region_create(dev, heap, growth));
+    if (sanitize_is_on(dev)) return grow_plainly(dev, shelf, growth, room);
+    if (!growth->gap) TRY(region_create(dev, heap, growth, *room));
     size_t old_count = heap->pages.count;
     size_t index = page_index(heap, growth->addr);
     uint64_t made = 0;
@@ -274,7 +318,7 @@ void pages_release(struct device *dev, struct shelf *shelf, struct span *from, u
 
     size_t first = page_index(heap, addr);
     size_t end = page_index(heap, addr + bytes);
-    pages_give_back(dev, heap->pages.items + first, end - first);
+    if (!sanitize_is_on(dev)) pages_give_back(dev, heap->pages.items + first, end - first);
     memmove(heap->pages.items + first, heap->pages.items + end,
             (heap->pages.count - end) * sizeof(struct page));
     heap->pages.count -= end - first;
@@ -297,9 +341,8 @@ void pages_release(struct device *dev, struct shelf *shelf, struct span *from, u
     drop_region_if_empty(dev, heap, gap);
 }
 
-kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
-                                 uint64_t *released) {
-    if (*released >= wanted) return KINTSU_OK;
+static kintsu_status release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
+                                  uint64_t *released) {
     heap_gather(heap->safe);
     struct holes *holes = &dev->holes;
     holes->list.count = 0;
@@ -318,8 +361,21 @@ kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t
     return KINTSU_OK;
 }
 
+kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
+                                 uint64_t *released) {
+    if (*released >= wanted) return KINTSU_OK;
+    if (!sanitize_is_on(dev)) return release_idle(dev, heap, wanted, released);
+    if (!gates_enter(bit(dev->index))) return KINTSU_OK;
+    bool may = false;
+    kintsu_status status = pending_may_disturb(dev, dev->index, REACH_KEPT, &may);
+    if (status == KINTSU_OK && may) status = release_idle(dev, heap, wanted, released);
+    if (status == KINTSU_OK && may) status = ledger_flush(&dev->ledger);
+    gates_leave(bit(dev->index));
+    return status;
+}
+
 void pages_destroy_all(struct device *dev, struct heap *heap) {
-    pages_give_back(dev, heap->pages.items, heap->pages.count);
+    if (!sanitize_is_on(dev)) pages_give_back(dev, heap->pages.items, heap->pages.count);
     LIST_EACH(shelf, shelf, &heap->shelves, heap_link) {
         shelf->bins = (struct bins){0};
         shelf->top_hole = NULL;
@@ -331,6 +387,7 @@ void pages_destroy_all(struct device *dev, struct heap *heap) {
 }
 
 kintsu_status pages_set_access(struct device *dev, const struct heap *heap, uint64_t mask) {
+    if (sanitize_is_on(dev)) return KINTSU_OK; /* CUDA's own peer access covers plain memory. */
     for (size_t i = 0; i < heap->pages.count; i++) {
         const struct page *page = &heap->pages.items[i];
         TRY(ledger_set_access(&dev->ledger, page->addr, page->size, mask));

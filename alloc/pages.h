@@ -9,6 +9,11 @@
 struct region {
     struct span low, high; /* Its edges. */
     struct link link;
+
+    /* Under `sanitize` it is not a reservation, but one page inside an allocation of plain memory.
+     */
+    uint64_t plain_addr;
+    void *nvtx_heap; /* NULL if the sanitizer does not check inside it. */
 };
 
 /* Where to map new pages, and how many bytes at least. */
@@ -39,7 +44,8 @@ kintsu_status pages_grow(struct device *dev, struct shelf *shelf, struct growth 
 void pages_release(struct device *dev, struct shelf *shelf, struct span *from, uint64_t addr,
                    uint64_t bytes);
 
-/* Gives back idle pages, from the highest down, until `released` reaches `wanted`. */
+/* Gives back idle pages, from the highest down, until `released` reaches `wanted`. Under `sanitize`
+ * that waits for the device with the lock held, and does nothing during a capture. */
 kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t wanted,
                                  uint64_t *released);
 
@@ -47,6 +53,9 @@ kintsu_status pages_release_idle(struct device *dev, struct heap *heap, uint64_t
 void pages_give_back(struct device *dev, const struct page *pages, size_t count);
 
 void pages_destroy_all(struct device *dev, struct heap *heap);
+
+/* The region with a byte at `addr`, or NULL. */
+struct region *pages_region_at(const struct heap *heap, uint64_t addr);
 
 /* The page with a byte at `addr`, which is mapped. */
 const struct page *pages_find(const struct heap *heap, uint64_t addr);

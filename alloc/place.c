@@ -1,7 +1,9 @@
 #include "place.h"
 
+#include "block.h"
 #include "pages.h"
 #include "pool.h"
+#include "sanitize.h"
 #include "sheet.h"
 #include "stitch.h"
 #include "units.h"
@@ -87,6 +89,7 @@ static kintsu_status trade_idle_pages(const struct search *search, struct growth
     uint64_t released = 0;
     TRY(pools_collect(dev, UINT64_MAX, &released));
     if (heap->index == HEAP_LARGE || released >= growth->bytes) return KINTSU_OK;
+    if (sanitize_is_on(dev)) return KINTSU_OK; /* Giving back would wait for the device. */
     if (dev->reserved + growth->bytes <= device_demand(dev, search->want->size)) return KINTSU_OK;
     uint64_t from_pools = released;
     TRY(pages_release_idle(dev, &dev->main_heaps[HEAP_LARGE], growth->bytes, &released));
@@ -148,6 +151,10 @@ static kintsu_status grow(struct search *search, struct growth *growth, bool *gr
     uint64_t needed = growth->bytes;
     TRY(trade_idle_pages(search, growth));
     TRY(measure_room(search, needed));
+    if (needed > search->room && dev->quarantined_count) {
+        blocks_end_quarantine(dev, 0);
+        return KINTSU_OK;
+    }
     if (needed > search->room) {
         if (!search->may_stitch) return make_room(search);
         if (search->tight) search->obstacle = OBSTACLE_FULL;
@@ -338,6 +345,7 @@ static kintsu_status catch_up(struct device *dev, const struct want *want) {
 
 static kintsu_status search_until_placed(struct search *search) {
     struct device *dev = search->dev;
+    if (sanitize_is_on(dev)) TRY(sanitize_before_request(dev));
     TRY(catch_up(dev, search->want));
     for (;;) {
         const struct pool *pool = search->want->heap->pool;
@@ -358,7 +366,8 @@ kintsu_status place(struct device *dev, const struct want *want, struct placed *
         .dev = dev,
         .want = want,
         .placed = placed,
-        .may_stitch = want->heap->index == HEAP_LARGE && device_option(dev, OPT_STITCH),
+        .may_stitch = want->heap->index == HEAP_LARGE && device_option(dev, OPT_STITCH) &&
+                      !sanitize_is_on(dev),
         .patient = device_option(dev, OPT_WAIT_TIMEOUT_MS) != 0,
         .count_ends = true,
         .ceiling = UINT64_MAX,

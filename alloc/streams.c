@@ -179,7 +179,7 @@ kintsu_status streams_resolve_on(struct device *dev, kintsu_stream stream, int d
 
 struct lane *streams_find_other(struct device *dev, kintsu_stream stream) {
     const struct driver *driver = dev->driver;
-    if (recorder_is_on()) return NULL; /* And `recent` stays NULL. */
+    if (recorder_is_on() || sanitize_is_on(dev)) return NULL; /* And `recent` stays NULL. */
     if (stream_is_default(stream)) {
         int device;
         if (driver->current_device(driver->ctx, &device) != KINTSU_OK || device != dev->index)
@@ -241,14 +241,9 @@ static void forget_handle(struct device *dev, struct table_entry *entry) {
     table_remove(&dev->attached, entry);
 }
 
-/* A reset gives the device a new legacy stream. */
-static kintsu_status context_of(const struct device *dev, uint64_t *context) {
-    return dev->driver->stream_id(dev->driver->ctx, dev->index, STREAM_LEGACY, context);
-}
-
 kintsu_status streams_check_attachment(struct device *dev, struct lane *lane) {
     uint64_t context;
-    TRY(context_of(dev, &context));
+    TRY(driver_context_id(dev->driver, dev->index, &context));
     if (context != lane->context)
         forget_handle(dev, table_find(&dev->attached, (uintptr_t)lane->handle));
     return KINTSU_OK;
@@ -257,7 +252,7 @@ kintsu_status streams_check_attachment(struct device *dev, struct lane *lane) {
 kintsu_status streams_attach(struct device *dev, kintsu_stream stream) {
     uint64_t key;
     uint64_t context;
-    TRY(context_of(dev, &context));
+    TRY(driver_context_id(dev->driver, dev->index, &context));
     TRY(table_reserve(&dev->attached));
     TRY(dev->driver->stream_id(dev->driver->ctx, dev->index, stream, &key));
     struct lane *lane = table_get(&dev->streams, key);

@@ -33,7 +33,7 @@ uint64_t wait_bytes_to_gain(const struct device *dev, const struct lane *lane,
         if (!each->pool || each->pool->released || each == heap)
             bytes += heap_bytes_to_gain(each, lane, heap);
     }
-    return bytes;
+    return bytes - dev->quarantined_bytes;
 }
 
 static bool is_worth_waiting_for(struct lane *lane, const struct wait *wait) {

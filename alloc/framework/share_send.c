@@ -135,6 +135,9 @@ static kintsu_status start_listening(void) {
 /* Fills in the block's part of the ticket. */
 static kintsu_status describe(struct device *dev, struct span *block, struct ticket *ticket,
                               uint64_t *lead) {
+    if (sanitize_is_on(dev))
+        return fail(KINTSU_ERR_UNSUPPORTED,
+                    "the option 'sanitize' rules out sharing with another process");
     TRY(slab_reserve(&dev->notes, 1));
     struct notes *notes = block_notes(dev, block);
     if (!notes->share_serial) notes->share_serial = ++dev->ticks;

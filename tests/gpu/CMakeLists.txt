@@ -15,3 +15,14 @@ target_link_libraries(test_gpu PRIVATE kintsu::check Threads::Threads ${librarie
 add_test(NAME test_gpu COMMAND test_gpu)
 # Some of them fill the GPU.
 set_tests_properties(test_gpu PROPERTIES SKIP_RETURN_CODE 77 RUN_SERIAL ON LABELS gpu)
+
+find_package(Python COMPONENTS Interpreter)
+if(KINTSU_HAVE_CUDA AND Python_FOUND AND NOT KINTSU_SANITIZE)
+  add_executable(accesses sanitizer/accesses.cu)
+  target_compile_options(accesses PRIVATE -lineinfo -Xcompiler=-Wall,-Wextra)
+  target_link_libraries(accesses PRIVATE Threads::Threads ${libraries})
+  add_test(NAME test_sanitizer COMMAND ${Python_EXECUTABLE}
+    ${CMAKE_CURRENT_SOURCE_DIR}/sanitizer/test_sanitizer.py $<TARGET_FILE:accesses>)
+  set_tests_properties(test_sanitizer PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
