@@ -16,8 +16,9 @@ UNHOOKED(cuStreamSynchronize, kintsu_stream stream);
 
 static cuda_result free_in_cuda(cuda_u64 addr);
 
+/* A free in a destructor comes after the driver has shut down, and is no leak for that. */
 static cuda_result settle(struct block *block, cuda_result result) {
-    if (result == CUDA_OK)
+    if (result == CUDA_OK || result == CUDA_DEINITIALIZED)
         books_settle(block, true);
     else
         books_put_back(block);

@@ -66,6 +66,6 @@ void watch_free(struct block *block) {
 }
 
 cuda_result watch_outcome(struct block *block, cuda_result result) {
-    if (result != CUDA_OK) foreign_allocated(&block->at);
+    if (result != CUDA_OK && result != CUDA_DEINITIALIZED) foreign_allocated(&block->at);
     return result;
 }

@@ -17,6 +17,7 @@ const struct driver *driver;
 
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static pid_t owner;
+static _Atomic bool has_shut_down;
 static unsigned long long last_id;
 static struct CUctx_st primaries[DEVICES];
 static _Thread_local CUcontext stack[MAX_DEPTH + 1];
@@ -29,6 +30,7 @@ void fake_die(const char *why) {
 
 CUresult fake_lock(void) {
     if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
+    if (has_shut_down) return CUDA_ERROR_DEINITIALIZED;
     (void)pthread_mutex_lock(&mutex);
     return CUDA_SUCCESS;
 }
@@ -39,7 +41,12 @@ void fake_unlock(const CUresult *entered) {
     (void)pthread_mutex_unlock(&mutex);
 }
 
+static void shut_down(void) {
+    has_shut_down = true;
+}
+
 static void start(void) {
+    (void)atexit(shut_down);
     sim = sim_create(
         &(struct sim_config){.device_count = DEVICES, .capacity_bytes = CAPACITY, .backed = true});
     driver = sim_driver(sim);

@@ -1,4 +1,4 @@
-/* What a program can see of CUDA's allocator. Each scenario must pass with kintsu and without. */
+/* What a program can see of CUDA's allocator. All but one must pass with kintsu and without. */
 #include "kit.h"
 
 #include <pthread.h>
@@ -80,7 +80,8 @@ static void waiting(void) {
     MUST(cuMemFree(used));
 }
 
-/* The second block may lie in the first, on which the stream is still working. */
+/* The second block may lie in the first, on which the stream is still working. CUDA 13.0 itself
+ * faults here. */
 static void unused_block_freed_at_once(void) {
     (void)use_primary(0);
     CUfunction kernel = load_stamp();
@@ -460,7 +461,6 @@ int main(int argc, char **argv) {
         {"errors", errors},
         {"pitches", pitches},
         {"waiting", waiting},
-        {"unused_block_freed_at_once", unused_block_freed_at_once},
         {"attributes", attributes},
         {"freed_memory_is_free", freed_memory_is_free},
         {"reset", reset},
@@ -470,6 +470,7 @@ int main(int argc, char **argv) {
         {"sticky_error", sticky_error},
         {"forks", forks},
         {"peers", peers},
-        {"threads", threads}};
+        {"threads", threads},
+        {"unused_block_freed_at_once", unused_block_freed_at_once}};
     return run_scenario(scenarios, COUNT_OF(scenarios), argc > 1 ? argv[1] : NULL);
 }
