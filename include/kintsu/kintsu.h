@@ -146,7 +146,7 @@ typedef struct kintsu_range {
     kintsu_generation generation; /* Of a live block. */
     kintsu_pool pool;
     kintsu_stream stream; /* The stream that allocated a live block; it may be gone by now. */
-    const void *site;     /* The code address that allocated a live block. */
+    const void *site;     /* What allocated a live block, for kintsu_describe_site. */
     int32_t device;
     uint32_t stitched; /* 1 for a live block that is made of several ranges. */
 } kintsu_range;
@@ -161,7 +161,8 @@ KINTSU_API kintsu_status kintsu_lookup(const void *ptr, kintsu_range *block);
  * stitched blocks. */
 KINTSU_API kintsu_status kintsu_walk(int device, kintsu_visitor visit, void *user);
 
-/* Writes "function+0x1c (./app+0x11a9)", as far as it is known, and returns `text`. */
+/* Writes "app.cu:12" or "function+0x1c (./app+0x11a9)", as far as it is known, and returns `text`.
+ */
 KINTSU_API const char *kintsu_describe_site(const void *site, char *text, size_t capacity);
 
 /* In bytes: reserved = requested + rounding + pooled + pending + idle + split. */
