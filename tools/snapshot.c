@@ -3,32 +3,17 @@
 #include <stdlib.h>
 
 uint32_t moment_at_time(const struct snapshot_device *device, uint64_t time_us) {
-    uint32_t low = 0;
-    for (uint32_t high = device->events.count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (device->events.items[middle].time_us < time_us)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return VECTOR_COUNT_BEFORE(device->events, item->time_us < time_us);
 }
 
 const struct loan *life_ranges(const struct snapshot_device *device, uint32_t life,
                                struct loan *whole, uint32_t *count) {
     const struct loan *loans = device->loans.items;
-    uint32_t low = 0;
-    for (uint32_t high = device->loans.count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (loans[middle].life < life)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (*count = 0; low + *count < device->loans.count && loans[low + *count].life == life;)
+    uint32_t before = VECTOR_COUNT_BEFORE(device->loans, item->life < life);
+    for (*count = 0; before + *count < device->loans.count && loans[before + *count].life == life;)
         ++*count;
     *whole = (struct loan){device->lives.items[life].address, device->lives.items[life].held, life};
-    if (*count) return loans + low;
+    if (*count) return loans + before;
     *count = 1;
     return whole;
 }

@@ -22,6 +22,22 @@
 #define VECTOR_PUSH(vector, ...)                                                                   \
     (VECTOR_RESERVE(vector, 1U) && ((vector).items[(vector).count++] = (__VA_ARGS__), true))
 
+/* How many items come before the first of which `is_before`, a test of `*item`, is false. It must
+ * be false of all after that one too. */
+#define VECTOR_COUNT_BEFORE(vector, is_before)                                                     \
+    __extension__({                                                                                \
+        uint32_t low = 0;                                                                          \
+        for (uint32_t high = (vector).count; low < high;) {                                        \
+            uint32_t middle = low + (high - low) / 2;                                              \
+            const __typeof__(*(vector).items) *item = &(vector).items[middle];                     \
+            if (is_before)                                                                         \
+                low = middle + 1;                                                                  \
+            else                                                                                   \
+                high = middle;                                                                     \
+        }                                                                                          \
+        low;                                                                                       \
+    })
+
 #define VECTOR_FREE(vector) vector_free((vector).items, (vector).capacity * sizeof *(vector).items)
 
 void vector_free(void *items, size_t bytes);

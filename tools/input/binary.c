@@ -171,15 +171,8 @@ static void sort_ranges(struct code_ranges *ranges) {
 }
 
 static const struct code_range *find_range(const struct code_ranges *ranges, uint64_t address) {
-    uint32_t low = 0;
-    for (uint32_t high = ranges->list.count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (ranges->list.items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    const struct code_range *range = low ? &ranges->list.items[low - 1] : NULL;
+    uint32_t before = VECTOR_COUNT_BEFORE(ranges->list, item->start <= address);
+    const struct code_range *range = before ? &ranges->list.items[before - 1] : NULL;
     return range && address < range->end ? range : NULL;
 }
 

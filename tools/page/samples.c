@@ -46,15 +46,8 @@ static uint32_t thin(const struct analysis *analysis, struct sample *stretch, ui
 }
 
 bool samples_see(const struct samples *samples, uint32_t born, uint32_t died) {
-    uint32_t low = 0;
-    for (uint32_t high = samples->list.count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (samples->list.items[middle].moment < born)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < samples->list.count && samples->list.items[low].moment < died;
+    uint32_t before = VECTOR_COUNT_BEFORE(samples->list, item->moment < born);
+    return before < samples->list.count && samples->list.items[before].moment < died;
 }
 
 /* ---- The walk, from the end to the start ---- */

@@ -182,13 +182,5 @@ bool find_steps(struct analysis *analysis) {
 }
 
 uint32_t step_at(const struct analysis *analysis, uint32_t moment) {
-    uint32_t low = 0;
-    for (uint32_t high = analysis->steps.count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (analysis->steps.items[middle] <= moment)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return VECTOR_COUNT_BEFORE(analysis->steps, *item <= moment);
 }
