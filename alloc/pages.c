@@ -1,5 +1,6 @@
 #include "pages.h"
 
+#include "address_space.h"
 #include "framework/origin.h"
 #include "gate.h"
 #include "holes.h"
@@ -26,6 +27,7 @@
 
 /* There may be thousands of pools, and address space is finite too. */
 #define POOL_REGION_BYTES (8 * GIB)
+#define REGIONS_PER_ADDRESS_SPACE 8
 
 /* The index of the first page that ends after `addr`. */
 static size_t page_index(const struct heap *heap, uint64_t addr) {
@@ -76,6 +78,8 @@ static kintsu_status reserve_addresses(struct device *dev, const struct heap *he
     uint64_t unit = dev->info.granularity;
     uint64_t bytes =
         heap->pool ? POOL_REGION_BYTES + heap->mapped_bytes : 2 * dev->info.total_bytes;
+    /* A region that only just fitted would leave the program's own malloc nothing. */
+    bytes = min_u64(bytes, address_space_left() / REGIONS_PER_ADDRESS_SPACE);
     bytes = max_u64(round_up(bytes, unit), growth->bytes);
     uint64_t addr = 0;
     kintsu_status status;
