@@ -1,5 +1,15 @@
 #include "blocks.cuh"
 
+// CUDA's own objects take memory too, and a test may have filled the device.
+static cudaError_t once_there_is_room(const std::function<cudaError_t()> &create) {
+    cudaError_t error;
+    while ((error = create()) == cudaErrorMemoryAllocation) {
+        (void)cudaGetLastError();
+        KINTSU(kintsu_trim(0, 0, nullptr));
+    }
+    return error;
+}
+
 Block allocate(size_t bytes) {
     Block block{nullptr, bytes};
     KINTSU(kintsu_malloc(&block.words, bytes));
@@ -18,6 +28,12 @@ void release(Block block) {
 
 void release(Block block, cudaStream_t stream) {
     KINTSU(kintsu_free_async(block.words, stream));
+}
+
+size_t device_free_bytes() {
+    size_t free_bytes, total_bytes;
+    CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
+    return free_bytes;
 }
 
 kintsu_stats stats() {
@@ -47,7 +63,9 @@ void add_ballast() {
 }
 
 Stream::Stream(int stream_kind) : kind(stream_kind) {
-    if (kind != LEGACY) CUDA(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking));
+    if (kind != LEGACY)
+        CUDA(once_there_is_room(
+            [&] { return cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking); }));
     if (kind == ATTACHED) KINTSU(kintsu_stream_attach(handle));
 }
 
@@ -103,7 +121,7 @@ Graph::Graph(cudaStream_t stream, kintsu_pool pool, const std::function<void()> 
     cudaGraph_t graph;
     CUDA(cudaStreamEndCapture(stream, &graph));
     if (pool) KINTSU(kintsu_capture_end(pool));
-    CUDA(cudaGraphInstantiate(&executable, graph));
+    CUDA(once_there_is_room([&] { return cudaGraphInstantiate(&executable, graph); }));
     CUDA(cudaGraphDestroy(graph));
 }
 

@@ -7,11 +7,15 @@
 
 constexpr size_t BLOCK_BYTES = 32 * MIB;
 
+// What the driver may keep of memory that it has got back.
+constexpr size_t PAGE_TABLE_BYTES = 16 * MIB;
+
 Block allocate(size_t bytes);
 Block allocate(size_t bytes, cudaStream_t stream);
 void release(Block block);
 void release(Block block, cudaStream_t stream);
 
+size_t device_free_bytes();
 kintsu_stats stats();
 kintsu_range lookup(Block block);
 bool overlap(Block a, Block b);

@@ -30,11 +30,22 @@ template <class Action> __device__ void for_each_word(Block block, Action action
         action(block.words[i], i);
 }
 
+template <class Action>
+__device__ void for_each_last_byte(Block block, uint32_t tag, Action action) {
+    if (blockIdx.x == 0 && threadIdx.x < block.bytes % sizeof(uint64_t))
+        action(reinterpret_cast<uint8_t *>(block.words + block.count())[threadIdx.x],
+               static_cast<uint8_t>(tag >> threadIdx.x % 3 * 8));
+}
+
 __global__ void fill_kernel(Block block, uint32_t tag) {
+    for_each_last_byte(block, tag, [](uint8_t &byte, uint8_t value) { byte = value; });
     for_each_word(block, [=](uint64_t &word, size_t i) { word = word_of(tag, i); });
 }
 
 __global__ void verify_kernel(Block block, uint32_t tag, Damage *damage) {
+    for_each_last_byte(block, tag, [=](uint8_t &byte, uint8_t value) {
+        damage->compare(block.words + block.count(), byte, value);
+    });
     for_each_word(block,
                   [=](uint64_t &word, size_t i) { damage->compare(&word, word, word_of(tag, i)); });
 }

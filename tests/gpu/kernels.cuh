@@ -7,7 +7,7 @@
 
 constexpr size_t MIB = size_t{1} << 20, GIB = size_t{1} << 30;
 
-// Sizes are multiples of 8 bytes.
+// Only fill and verify cover the bytes after the last whole word.
 struct Block {
     uint64_t *words = nullptr;
     size_t bytes = 0;

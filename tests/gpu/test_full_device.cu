@@ -3,12 +3,6 @@
 
 #include <cstring>
 
-static size_t device_free_bytes() {
-    size_t free_bytes, total_bytes;
-    CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
-    return free_bytes;
-}
-
 // Block i gets the tag i + 1. The last request has failed for lack of memory.
 static std::vector<Block> fill_the_device(size_t block_bytes, cudaStream_t stream) {
     std::vector<Block> blocks;
@@ -68,7 +62,6 @@ GPU_TEST(running_out_of_memory_is_explained_and_work_goes_on) {
 }
 
 GPU_TEST(trim_gives_the_driver_its_bytes_back) {
-    constexpr size_t PAGE_TABLE_BYTES = 16 * MIB;
     Stream stream;
     size_t free_before = device_free_bytes();
     Block blocks[4];
