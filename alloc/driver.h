@@ -116,8 +116,8 @@ static inline kintsu_status driver_context_id(const struct driver *driver, int d
 kintsu_status driver_cuda_load(const struct driver **driver);
 
 /* For a program that does not know of kintsu, before the driver is loaded. The driver then keeps no
- * primary context alive, and creates one only for a call that cannot do without. It gets its
- * functions through `find`, which has the form of dlsym. */
-void driver_cuda_be_guest(void *(*find)(void *library, const char *name));
+ * primary context alive, and creates one only for a call that cannot do without. `find` gives
+ * cuGetProcAddress_v2 if the driver is loaded, which spares taking the loader's lock. */
+void driver_cuda_be_guest(void *(*find)(void));
 
 #endif

@@ -1,7 +1,6 @@
 /* The real driver: loading it, its devices and their primary contexts. */
 #include "driver_cuda.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -10,11 +9,11 @@ struct cuda_device cuda_devices[MAX_DEVICES];
 static struct driver table;
 static char load_problem[512]; /* Empty after a good load. */
 static bool is_guest;
-static void *(*find_symbol)(void *library, const char *name) = dlsym;
+static void *(*find_as_guest)(void);
 
-void driver_cuda_be_guest(void *(*find)(void *library, const char *name)) {
+void driver_cuda_be_guest(void *(*find)(void)) {
     is_guest = true;
-    find_symbol = find;
+    find_as_guest = find;
 }
 
 bool cuda_primary_is_absent(int device) {
@@ -42,12 +41,19 @@ static kintsu_status relax(struct cuda_visit *visit) {
     return KINTSU_OK;
 }
 
-kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit) {
+static bool thread_has_context_on(int device) {
+    cuda_context current = NULL;
     int id = 0;
-    bool stays = cuda_primary_is_absent(device) &&
-                 (need == CUDA_NO_CONTEXT ||
-                  (libcuda.CtxGetDevice(&id) == CUDA_OK && id == cuda_devices[device].id &&
-                   libcuda.CtxGetId(NULL, &(cuda_u64){0}) == CUDA_OK));
+    return libcuda.CtxGetCurrent(&current) == CUDA_OK && current &&
+           libcuda.CtxGetDevice(&id) == CUDA_OK && id == cuda_devices[device].id &&
+           libcuda.CtxGetId(NULL, &(cuda_u64){0}) == CUDA_OK;
+}
+
+/* A guest prefers the thread's context, since another thread may end the primary one at any time.
+ */
+kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit) {
+    bool stays = is_guest && ((need == CUDA_NO_CONTEXT && cuda_primary_is_absent(device)) ||
+                              thread_has_context_on(device));
     return stays ? relax(visit) : cuda_visit_begin(device, visit);
 }
 
@@ -179,7 +185,7 @@ static bool load_step(const char *call, cuda_result result) {
 
 static void load(void) {
     int count = 0;
-    if (!cuda_api_load(find_symbol, load_problem, sizeof load_problem) ||
+    if (!cuda_api_load(find_as_guest, load_problem, sizeof load_problem) ||
         !load_step("cuInit", libcuda.Init(0)) ||
         !load_step("cuDeviceGetCount", libcuda.DeviceGetCount(&count)))
         return;

@@ -37,8 +37,8 @@ void cuda_visit_end(struct cuda_visit *visit);
 /* Whether this is a guest, and the program has no primary context there, and so no work in one. */
 bool cuda_primary_is_absent(int device);
 
-/* A visit for calls on memory, which all the device's contexts share. If the primary one is absent,
- * the thread's own serves, or even none. */
+/* A visit for calls on memory, which all the device's contexts share. For a guest the thread's own
+ * serves, or even none if the primary one is absent. */
 enum cuda_need {
     CUDA_NO_CONTEXT,
     CUDA_ANY_CONTEXT /* Of that device. */

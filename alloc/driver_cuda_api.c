@@ -18,13 +18,16 @@ static const struct function {
 
 /* Asking the driver by name and version gets exactly the signature that we declared, where a
  * symbol's bare name would get its oldest one. The library is never closed. */
-bool cuda_api_load(void *(*find_symbol)(void *, const char *), char *problem, size_t capacity) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        (void)snprintf(problem, capacity, "cannot load the NVIDIA driver: %s", dlerror());
-        return false;
+bool cuda_api_load(void *(*find_as_guest)(void), char *problem, size_t capacity) {
+    void *symbol = find_as_guest ? find_as_guest() : NULL;
+    if (!symbol) {
+        void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+        if (!library) {
+            (void)snprintf(problem, capacity, "cannot load the NVIDIA driver: %s", dlerror());
+            return false;
+        }
+        symbol = find_as_guest ? find_as_guest() : dlsym(library, "cuGetProcAddress_v2");
     }
-    void *symbol = find_symbol(library, "cuGetProcAddress_v2");
     if (!symbol) {
         (void)snprintf(problem, capacity, "the NVIDIA driver is older than CUDA 12.0: update it");
         return false;

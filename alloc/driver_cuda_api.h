@@ -22,6 +22,7 @@ struct CUgraphNode_st;
     X(CUDA_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT, 201)                                       \
     X(CUDA_NOT_FOUND, CUDA_ERROR_NOT_FOUND, 500)                                                   \
     X(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                                                   \
+    X(CUDA_PEER_ALREADY_ENABLED, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                      \
     X(CUDA_CONTEXT_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                                \
     X(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801)                                           \
     X(CUDA_CAPTURE_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)                        \
@@ -145,8 +146,9 @@ struct cuda_api {
 /* Filled by cuda_api_load, and constant from then on. */
 extern struct cuda_api libcuda;
 
-/* Call once. On failure, writes what is missing into `problem`. */
-bool cuda_api_load(void *(*find_symbol)(void *, const char *), char *problem, size_t capacity);
+/* Call once, with NULL or what driver_cuda_be_guest was given. On failure, writes what is missing
+ * into `problem`. */
+bool cuda_api_load(void *(*find_as_guest)(void), char *problem, size_t capacity);
 
 struct cuda_error_text {
     char text[200];

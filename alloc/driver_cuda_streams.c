@@ -108,9 +108,10 @@ SLOW_PATH static kintsu_status visit_for_id(int device, kintsu_stream stream, ui
 
 static kintsu_status stream_id(void *ctx, int device, kintsu_stream stream, uint64_t *id) {
     (void)ctx;
-    if ((stream == STREAM_LEGACY || is_plainly_uncaptured(device, stream)) &&
-        uncaptured_id(device, stream, id) == CUDA_OK)
-        return KINTSU_OK;
+    /* To CUDA, a NULL context is the thread's. */
+    bool may_ask = stream == STREAM_LEGACY ? cuda_primary(device) != NULL
+                                           : is_plainly_uncaptured(device, stream);
+    if (may_ask && uncaptured_id(device, stream, id) == CUDA_OK) return KINTSU_OK;
     return visit_for_id(device, stream, id);
 }
 

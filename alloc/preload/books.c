@@ -21,6 +21,7 @@ static struct pool_usage pools[MAX_DEVICES];
 static ARRAY(struct context) contexts;
 static ARRAY(struct peering) peerings;
 static _Atomic uint64_t device_mask;
+static atomic_bool has_seen_peers;
 
 /* ---- Blocks ---- */
 
@@ -200,8 +201,13 @@ bool books_add_peer(uint64_t owner, struct context user) {
     lock_acquire(&lock);
     bool added = ARRAY_RESERVE(peerings, peerings.count + 1) == KINTSU_OK;
     if (added) peerings.items[peerings.count++] = (struct peering){owner, user};
+    has_seen_peers = true;
     lock_release(&lock);
     return added;
+}
+
+bool books_have_seen_peers(void) {
+    return has_seen_peers;
 }
 
 bool books_next_peer(uint64_t owner, uint64_t after, struct context *user) {

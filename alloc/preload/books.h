@@ -84,6 +84,9 @@ bool books_span_devices(void);
 /* Notes that kernels of `user` may reach the memory of `owner`, until either ends. */
 bool books_add_peer(uint64_t owner, struct context user);
 
+/* Takes no lock. */
+bool books_have_seen_peers(void);
+
 /* Of those, the one with the lowest id above `after`. */
 bool books_next_peer(uint64_t owner, uint64_t after, struct context *user);
 

@@ -12,6 +12,8 @@
 #include "retry.h"
 #include "streams.h"
 
+#include <pthread.h>
+
 /* Zero if it has ended. */
 static uint64_t id_of(cuda_context handle) {
     cuda_u64 id = 0;
@@ -30,25 +32,37 @@ void context_leave(struct context_entry *entry) {
     if (entry->pushed) (void)libcuda.CtxPopCurrent(&(cuda_context){NULL});
 }
 
-static cuda_result synchronize(cuda_context handle) {
-    IN_CONTEXT(handle);
-    return entry.result == CUDA_OK ? libcuda.CtxSynchronize() : entry.result;
+/* ---- Peers. A free waits for contexts that another thread has every right to end. ---- */
+
+static pthread_rwlock_t peers_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+/* The lock is refused to a thread that is ending a context, in which CUDA runs libraries' code. */
+cuda_result context_each_peer(uint64_t owner, cuda_result (*visit)(const struct context *user)) {
+    if (!books_have_seen_peers()) return CUDA_OK;
+    bool is_locked = pthread_rwlock_rdlock(&peers_lock) == 0;
+    cuda_result result = CUDA_OK;
+    struct context user = {0};
+    while (result == CUDA_OK && books_next_peer(owner, user.id, &user))
+        result = visit(&user);
+    if (is_locked) (void)pthread_rwlock_unlock(&peers_lock);
+    return result;
 }
 
-cuda_result context_synchronize(const struct context *context) {
-    cuda_result result = synchronize(context->handle);
-    struct context user = {0};
-    while (result == CUDA_OK && books_span_devices() &&
-           books_next_peer(context->id, user.id, &user))
-        result = synchronize(user.handle);
-    return result;
+/* These surround a call that may end the context. An exit must not wait for a free that it may have
+ * interrupted. */
+static bool begin_ending(void) {
+    return books_have_seen_peers() && !mode_is_exiting() && pthread_rwlock_wrlock(&peers_lock) == 0;
+}
+
+static void finish_ending(bool is_locked, const struct context *context, bool has_ended) {
+    if (has_ended) books_remove_context(context->id);
+    if (is_locked) (void)pthread_rwlock_unlock(&peers_lock);
 }
 
 /* ---- The end of a context ---- */
 
-/* The lanes of an absent context cannot be asked, but all their work is over. Twice, since a lane
- * with no room for another epoch passes all but its last. */
-static void pass_lanes(int device) {
+/* Twice, since a lane with no room for another epoch passes all but its last. */
+void context_pass_lanes(int device) {
     struct device *dev = core_device(device);
     for (int round = 0; dev && round < 2 && cuda_primary_is_absent(device); round++) {
         if (!gates_enter(bit(device))) return;
@@ -81,7 +95,7 @@ static void bury(const struct context *context) {
 /* A program that ends its context expects others to get the memory. */
 static void give_back(const struct context *context) {
     if (mode_is_exiting()) return;
-    pass_lanes(context->device);
+    context_pass_lanes(context->device);
     if (cuda_primary_is_absent(context->device)) (void)kintsu_trim(context->device, 0, NULL);
 }
 
@@ -128,10 +142,14 @@ HOOK(cuCtxCreate_v4, cuCtxCreate, 12050, LEGACY, cuda_context *handle, void *par
 /* Detaching ends the thread's context only at its last reference, and then pops it. */
 static cuda_result destroy(cuda_result (*real)(cuda_context), cuda_context handle, bool detaches) {
     struct context context;
-    bool is_known = mode_is_active(preload_mode) && handle &&
-                    books_find_context(id_of(handle), &context) && !context.is_primary;
+    if (!mode_is_active(preload_mode) || !handle || !books_find_context(id_of(handle), &context) ||
+        context.is_primary)
+        return real(handle);
+    bool is_locked = begin_ending();
     cuda_result result = real(handle);
-    if (result != CUDA_OK || !is_known || (detaches && id_of(NULL) == context.id)) return result;
+    bool has_ended = result == CUDA_OK && !(detaches && id_of(NULL) == context.id);
+    finish_ending(is_locked, &context, has_ended);
+    if (!has_ended) return result;
     bury(&context);
     give_back(&context);
     return result;
@@ -151,35 +169,59 @@ HOOK(cuCtxDetach, cuCtxDetach, 2000, LEGACY, cuda_context handle) {
 
 /* ---- Primary contexts ---- */
 
+/* A release need not be the last, so other threads may be capturing on the streams. They then stay
+ * attached. */
+static void detach_streams(const struct context *context, bool surely_ends) {
+    uint64_t gate_mask = surely_ends ? 0 : bit(context->device);
+    if (mode_is_exiting() || !gates_enter(gate_mask)) return;
+    streams_detach_all(context->id);
+    gates_leave(gate_mask);
+}
+
+/* Once their context has ended, detaching them takes a new one, and one that the core made would
+ * stay for good. */
+static void forget_attached_streams(const struct context *context) {
+    if (mode_is_exiting() || !streams_any_attached(context->id)) return;
+    int id = cuda_devices[context->device].id;
+    bool is_retained = libcuda.DevicePrimaryCtxRetain(&(cuda_context){NULL}, id) == CUDA_OK;
+    streams_forget(context->id);
+    if (is_retained) (void)libcuda.DevicePrimaryCtxRelease(id);
+}
+
 /* Only afterwards does it show whether a release was the last. */
-static cuda_result let_go(cuda_result (*real)(int), int device) {
+static cuda_result let_go(cuda_result (*real)(int), int device, bool surely_ends) {
     struct context context;
-    bool is_known = mode_is_active(preload_mode) && books_find_primary(device, 0, &context);
-    if (is_known && !mode_is_exiting()) streams_detach_all(context.id);
+    if (!mode_is_active(preload_mode) || !books_find_primary(device, 0, &context))
+        return real(device);
+    detach_streams(&context, surely_ends);
+    bool is_locked = begin_ending();
     cuda_result result = real(device);
-    if (result != CUDA_OK || !is_known || id_of(context.handle) == context.id) return result;
+    bool has_ended = result == CUDA_OK && id_of(context.handle) != context.id;
+    finish_ending(is_locked, &context, has_ended);
+    if (!has_ended) return result;
+    forget_attached_streams(&context);
     bury(&context);
     give_back(&context);
     return result;
 }
 
 HOOK(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, LEGACY, int device) {
-    return let_go(REAL(cuDevicePrimaryCtxReset), device);
+    return let_go(REAL(cuDevicePrimaryCtxReset), device, true);
 }
 
 HOOK(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, LEGACY, int device) {
-    return let_go(REAL(cuDevicePrimaryCtxReset_v2), device);
+    return let_go(REAL(cuDevicePrimaryCtxReset_v2), device, true);
 }
 
 HOOK(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, LEGACY, int device) {
-    return let_go(REAL(cuDevicePrimaryCtxRelease), device);
+    return let_go(REAL(cuDevicePrimaryCtxRelease), device, false);
 }
 
 HOOK(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, LEGACY, int device) {
-    return let_go(REAL(cuDevicePrimaryCtxRelease_v2), device);
+    return let_go(REAL(cuDevicePrimaryCtxRelease_v2), device, false);
 }
 
-/* ---- Peers ---- */
+/* ---- Peer access ---- */
 
 UNHOOKED(cuCtxDisablePeerAccess, cuda_context owner);
 
@@ -193,16 +235,18 @@ static bool open_to(const struct context *owner, const struct context *user) {
            kintsu_enable_peer_access(owner->device, user->device) == KINTSU_OK;
 }
 
-/* The access is never taken away again, so frees go on waiting for the peer. */
+/* The access is never taken away again, so frees go on waiting for the peer. CUDA may have enabled
+ * it unasked, on opening another process's memory. */
 HOOK(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000, LEGACY, cuda_context peer,
      unsigned flags) {
     struct context owner;
     struct context user;
     cuda_result result = RETRIED(REAL(cuCtxEnablePeerAccess)(peer, flags));
-    if (result != CUDA_OK || mode_wake() != MODE_SERVING || origin_has_observer() ||
+    bool is_enabled = result == CUDA_OK || result == CUDA_PEER_ALREADY_ENABLED;
+    if (!is_enabled || mode_wake() != MODE_SERVING || origin_has_observer() ||
         !context_identify(peer, &owner) || !context_identify(NULL, &user) || open_to(&owner, &user))
         return result;
     say("cannot open device %d to device %d: %s", owner.device, user.device, kintsu_last_error());
-    (void)REAL(cuCtxDisablePeerAccess)(peer);
+    if (result == CUDA_OK) (void)REAL(cuCtxDisablePeerAccess)(peer);
     return CUDA_OUT_OF_MEMORY;
 }

@@ -20,7 +20,11 @@ void context_leave(struct context_entry *entry);
 #define IN_CONTEXT(handle)                                                                         \
     __attribute__((cleanup(context_leave))) struct context_entry entry = context_enter(handle)
 
-/* Waits as cuMemFree does: for the context, and for those that have peer access to it. */
-cuda_result context_synchronize(const struct context *context);
+/* Visits the contexts that have peer access to it, up to the first failure. None ends meanwhile. */
+cuda_result context_each_peer(uint64_t owner, cuda_result (*visit)(const struct context *user));
+
+/* If the device has no primary context, tells the core that all its streams' work is over. Asking
+ * one of them would make a context. */
+void context_pass_lanes(int device);
 
 #endif

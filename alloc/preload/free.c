@@ -25,19 +25,21 @@ static cuda_result settle(struct block *block, cuda_result result) {
     return result;
 }
 
-/* The core fails here only for want of host memory. */
+/* The core fails here only for want of host memory. An ordered block goes back to its stream, which
+ * may have ended with its context. */
 static cuda_result hand_back(const struct block *block) {
     int saved_errno = errno;
     kintsu_status status = free_finished(as_pointer(block->at.addr));
+    if (block->kind == BLOCK_ORDERED &&
+        !books_find_context(block->context.id, &(struct context){0}))
+        context_pass_lanes(block->at.device);
     errno = saved_errno;
     return status == KINTSU_OK ? CUDA_OK : CUDA_OUT_OF_MEMORY;
 }
 
 /* During a capture, only CUDA knows whether this thread may free, and only CUDA can wait for the
  * streams that are not being captured. So it frees a block of its own in place of ours. */
-static cuda_result wait_through_stand_in(const struct context *context) {
-    IN_CONTEXT(context->handle);
-    if (entry.result != CUDA_OK) return entry.result;
+static cuda_result wait_through_stand_in(void) {
     cuda_u64 stand_in = 0;
     unsigned mode = CUDA_RELAXED_MODE;
     (void)libcuda.ThreadExchangeStreamCaptureMode(&mode);
@@ -52,11 +54,23 @@ static cuda_result wait_through_stand_in(const struct context *context) {
     return result;
 }
 
-cuda_result free_wait_for(const struct context *context) {
-    if (!gates_enter(bit(context->device))) return wait_through_stand_in(context);
-    cuda_result result = context_synchronize(context);
+static cuda_result wait_for_one(const struct context *context) {
+    IN_CONTEXT(context->handle);
+    if (entry.result != CUDA_OK) return entry.result;
+    if (!gates_enter(bit(context->device))) return wait_through_stand_in();
+    cuda_result result = libcuda.CtxSynchronize();
     gates_leave(bit(context->device));
     return result;
+}
+
+/* At exit, blocks stay in the books when their context ends. CUDA would not know them. */
+cuda_result free_wait_for(const struct context *context) {
+    if (mode_is_exiting() && !books_find_context(context->id, &(struct context){0})) {
+        cuda_result state = libcuda.CtxGetCurrent(&(cuda_context){NULL});
+        return state == CUDA_OK ? CUDA_INVALID_VALUE : state;
+    }
+    cuda_result result = wait_for_one(context);
+    return result == CUDA_OK ? context_each_peer(context->id, wait_for_one) : result;
 }
 
 /* CUDA does not wait when it frees a block from cuMemAllocAsync this way. */

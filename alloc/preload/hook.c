@@ -11,7 +11,7 @@ extern struct driver_function *const __start_preload_hooks[] __attribute__((visi
 extern struct driver_function *const __stop_preload_hooks[] __attribute__((visibility("hidden")));
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-#define EACH_HOOK(each)                                                                            \
+#define EACH_FUNCTION(each)                                                                        \
     for (struct driver_function *const *(each) = __start_preload_hooks;                            \
          (each) < __stop_preload_hooks; (each)++)
 
@@ -73,12 +73,19 @@ void *hook_next_dlsym(void *library, const char *symbol) {
     return found;
 }
 
-/* NULL until the program has loaded the driver. Our handle then keeps it loaded. */
+/* NULL until the program has loaded the driver. Our handle then keeps it loaded.
+ *
+ * All are looked up together, while the program is finding its own. A later lookup would wait for
+ * the loader's lock, whose holder may be a constructor that waits for this thread. */
 static any_function find_in_driver(struct driver_function *function) {
-    static void *_Atomic driver;
-    if (function->real) return function->real;
-    if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (driver) function->real = (any_function)(uintptr_t)hook_next_dlsym(driver, function->symbol);
+    static atomic_bool has_found_all;
+    void *driver = has_found_all ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!driver) return function->real;
+    EACH_FUNCTION(each) {
+        (*each)->real = (any_function)(uintptr_t)hook_next_dlsym(driver, (*each)->symbol);
+    }
+    (void)dlerror(); /* An older driver lacks some. */
+    has_found_all = true;
     return function->real;
 }
 
@@ -94,8 +101,8 @@ any_function hook_find_real(struct driver_function *function) {
 /* A sanitizer calls dlsym before its strcmp works, but for no name that starts like these. */
 static struct driver_function *hook_of_symbol(const char *symbol) {
     if (!symbol || symbol[0] != 'c' || symbol[1] != 'u') return NULL;
-    EACH_HOOK(each) {
-        if (strcmp((*each)->symbol, symbol) == 0) return *each;
+    EACH_FUNCTION(each) {
+        if ((*each)->hook && strcmp((*each)->symbol, symbol) == 0) return *each;
     }
     return NULL;
 }
@@ -134,15 +141,19 @@ HOOK(cuGetProcAddress_v2, cuGetProcAddress, 12000, LEGACY, const char *name, voi
     return result;
 }
 
+void *hook_real_get_proc_address(void) {
+    return address_of(find_in_driver(&cuGetProcAddress_v2_entry));
+}
+
 /* Rather than work out which form the version and the flags mean, this asks the driver for each
  * form that has a hook. So a form that is newer than this library never gets a hook that would
  * misread its arguments. */
 static void substitute(const char *name, int version, void **found) {
     int newest = 0;
     if (!*found) return;
-    EACH_HOOK(each) {
+    EACH_FUNCTION(each) {
         const struct driver_function *function = *each;
-        if (strcmp(function->name, name) != 0) continue;
+        if (!function->hook || strcmp(function->name, name) != 0) continue;
         void *real = NULL;
         if (REAL(cuGetProcAddress)(name, &real, function->version, function->streams) == CUDA_OK &&
             real == *found) {

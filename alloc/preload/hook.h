@@ -36,24 +36,32 @@ static inline any_function hook_real(struct driver_function *function) {
 /* The dlsym that a program would get without this library. */
 void *hook_next_dlsym(void *library, const char *symbol);
 
+/* The driver's own cuGetProcAddress_v2. NULL if it is not loaded, or lacks that. */
+void *hook_real_get_proc_address(void);
+
 /* Whether the program was given a newer form of a hooked function, whose calls we do not see. */
 bool hook_was_missed(void);
 
 #define REAL(symbol) ((__typeof__(&(symbol)))hook_real(&symbol##_entry))
 
-/* Begins the definition of a hook. The linker gathers them in one section. */
+/* The linker gathers them in one section. */
+#define LIST_FUNCTION(symbol)                                                                      \
+    __attribute__((                                                                                \
+        used, section("preload_hooks"))) static struct driver_function *const symbol##_listed =    \
+        &symbol##_entry
+
+/* Begins the definition of a hook. */
 #define HOOK(symbol, name, version, streams, ...)                                                  \
     KINTSU_API cuda_result symbol(__VA_ARGS__);                                                    \
     static struct driver_function symbol##_entry = {                                               \
         #symbol, #name, version, streams, (any_function)(symbol), NULL};                           \
-    __attribute__((                                                                                \
-        used, section("preload_hooks"))) static struct driver_function *const symbol##_listed =    \
-        &symbol##_entry;                                                                           \
+    LIST_FUNCTION(symbol);                                                                         \
     cuda_result symbol(__VA_ARGS__)
 
 /* Declares a function for REAL alone. */
 #define UNHOOKED(name, ...)                                                                        \
     cuda_result name(__VA_ARGS__);                                                                 \
-    static struct driver_function name##_entry = {.symbol = #name}
+    static struct driver_function name##_entry = {.symbol = #name};                                \
+    LIST_FUNCTION(name)
 
 #endif

@@ -108,7 +108,7 @@ static void prepare_to_watch(const char *path) {
 
 __attribute__((constructor)) static void arrive(void) {
     int saved_errno = errno;
-    driver_cuda_be_guest(hook_next_dlsym);
+    driver_cuda_be_guest(hook_real_get_proc_address);
     compat_defers = true;
     (void)fstat(STDERR_FILENO, &first_stderr);
     const char *path = getenv(PRELOAD_RECORD_VARIABLE);

@@ -17,7 +17,7 @@
 /* A framework's graphs go on using what it has freed, so none of its addresses is dead. */
 enum whose pointer_find(uint64_t addr, bool thorough, struct block *block) {
     if (preload_mode == MODE_OFF || preload_mode == MODE_WATCHING) return NOT_OURS;
-    if (books_find(addr, block)) return LIVE;
+    if (preload_mode == MODE_SERVING && books_find(addr, block)) return LIVE;
     bool has_framework = kintsu_framework_last_serial() != 0;
     if ((has_framework && !thorough) || !lookup_is_ours(as_pointer(addr))) return NOT_OURS;
     kintsu_range range = {.struct_size = sizeof range};

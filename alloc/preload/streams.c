@@ -27,7 +27,7 @@ struct capture {
 static struct lock lock;
 static struct table by_handle;
 static struct link streams = {&streams, &streams};
-static struct link captures = {&captures, &captures};
+static struct link captures = {&captures, &captures}; /* The latest first. */
 
 /* ---- Captures ---- */
 
@@ -38,14 +38,27 @@ static void end(struct capture *capture) {
     host_free(capture);
 }
 
-static void end_on(kintsu_stream stream) {
-    lock_acquire(&lock);
+/* Under the lock. Takes the stream's latest out of the list, if it has one. */
+static struct capture *take_capture(kintsu_stream stream) {
     LIST_EACH(capture, capture, &captures, link) {
         if (!stream_is_same(capture->stream, capture->thread, stream)) continue;
-        end(capture);
-        break;
+        list_remove(&capture->link);
+        return capture;
     }
+    return NULL;
+}
+
+static void keep(struct capture *capture) {
+    lock_acquire(&lock);
+    list_append(captures.next, &capture->link);
     lock_release(&lock);
+}
+
+static void end_on(kintsu_stream stream) {
+    lock_acquire(&lock);
+    struct capture *capture = take_capture(stream);
+    lock_release(&lock);
+    if (capture) end(capture);
 }
 
 /* A stream of any device may join, so all gates are shut, except under PyTorch, whose other devices
@@ -63,15 +76,14 @@ static bool announce(kintsu_stream stream) {
                                 .shut_mask = origin_has_observer() ? own : UINT64_MAX};
     for (uint64_t mask = capture->shut_mask; mask; mask &= mask - 1)
         gate_shut(lowest_bit(mask));
-    lock_acquire(&lock);
-    list_append(&captures, &capture->link);
-    lock_release(&lock);
+    keep(capture);
     for (; own; own &= own - 1)
         gate_drain(lowest_bit(own));
     return true;
 }
 
-/* A stream that is in a capture already may have two entries for a moment, of which one goes. */
+/* A stream that is in a capture already may have two entries for a moment, of which the later goes.
+ */
 #define BEGIN_CAPTURE(symbol, streams, ...)                                                        \
     if (mode_wake() != MODE_SERVING) return REAL(symbol)(__VA_ARGS__);                             \
     if (!announce(stream_meant(stream, streams))) return CUDA_OUT_OF_MEMORY;                       \
@@ -148,6 +160,16 @@ void streams_detach_all(uint64_t context_id) {
     lock_release(&lock);
 }
 
+bool streams_any_attached(uint64_t context_id) {
+    bool any = false;
+    lock_acquire(&lock);
+    LIST_EACH(stream, stream, &streams, link) {
+        any |= stream->context_id == context_id && stream->is_attached;
+    }
+    lock_release(&lock);
+    return any;
+}
+
 void streams_forget(uint64_t context_id) {
     lock_acquire(&lock);
     LIST_EACH(stream, stream, &streams, link) {
@@ -189,13 +211,15 @@ HOOK(cuStreamCreateWithPriority, cuStreamCreateWithPriority, 5050, LEGACY, kints
     return created(RETRIED(REAL(cuStreamCreateWithPriority)(stream, flags, priority)), stream);
 }
 
+/* Afterwards the handle may be another thread's at once, so nothing is looked up by it then. */
 static cuda_result destroy(cuda_result (*real)(kintsu_stream), kintsu_stream stream) {
     if (preload_mode != MODE_SERVING || stream_is_default(stream)) return real(stream);
     lock_acquire(&lock);
     drop_handle(stream);
+    struct capture *capture = take_capture(stream);
     lock_release(&lock);
     cuda_result result = real(stream);
-    if (result == CUDA_OK) end_on(stream);
+    if (capture) (result == CUDA_OK ? end : keep)(capture);
     return result;
 }
 

@@ -24,8 +24,11 @@ static inline bool stream_is_usable(kintsu_stream stream) {
 /* Before a request on a stream of a primary context. */
 void streams_attach_if_seen(kintsu_stream stream);
 
-/* Before a context may end, and after it has. */
+/* Before a context may end. It touches the streams, so no capture may be beginning on one. */
 void streams_detach_all(uint64_t context_id);
+bool streams_any_attached(uint64_t context_id);
+
+/* After it has. If some are still attached, the device needs a primary context. */
 void streams_forget(uint64_t context_id);
 
 #endif

@@ -11,24 +11,30 @@ include_directories(SYSTEM ${CUDAToolkit_INCLUDE_DIRS})
 add_library(fake_cuda SHARED fake/contexts.c fake/memory.c fake/streams.c)
 target_link_libraries(fake_cuda PRIVATE kintsu_sim)
 target_link_options(fake_cuda PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fake/exports.map,-Bsymbolic)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fake/exports.map,-Bsymbolic,--hash-style=both)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${folder}/fake)
 
 add_library(preload_library SHARED programs/library.c)
 set_target_properties(preload_library PROPERTIES OUTPUT_NAME cudart_like
                       LIBRARY_OUTPUT_DIRECTORY ${folder})
-foreach(name scenarios jobs finder linked)
+add_library(preload_constructor MODULE programs/constructor.c)
+set_target_properties(preload_constructor PROPERTIES OUTPUT_NAME constructor
+                      LIBRARY_OUTPUT_DIRECTORY ${folder}/fake)
+foreach(name scenarios races jobs finder linked)
   add_executable(preload_${name} programs/${name}.c)
   target_compile_options(preload_${name} PRIVATE -g -O1)
   set_target_properties(preload_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
 # No search path leads to the stand-in: the test chooses the driver.
-foreach(name scenarios jobs linked library)
+foreach(name scenarios races jobs linked library)
   target_link_libraries(preload_${name} PRIVATE -L${folder}/fake -l:libcuda.so.1)
   add_dependencies(preload_${name} fake_cuda)
 endforeach()
 target_link_libraries(preload_scenarios PRIVATE Threads::Threads)
+target_link_libraries(preload_races PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(preload_races PROPERTIES ENABLE_EXPORTS ON)
+add_dependencies(preload_races preload_constructor)
 target_link_libraries(preload_jobs PRIVATE preload_library)
 target_link_libraries(preload_finder PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(preload_linked PRIVATE kintsu)

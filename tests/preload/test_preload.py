@@ -52,6 +52,17 @@ class CannotTell(Case):
         self.assertGreater(served(ended), 100)
         self.assertIn("every block was freed", ended.stderr)
 
+    def test_races_and_the_ends_of_contexts(self):
+        races, stand_in = PROGRAMS / "races", {"LD_LIBRARY_PATH": str(PROGRAMS / "fake")}
+        for name in self.execute(races, **stand_in).stdout.split():
+            with self.subTest(name):
+                self.execute(races, name, **stand_in)
+                self.assertGreater(served(self.execute(*RUN, races, name, **stand_in)), 0)
+
+    def test_the_option_sanitize_does_not_take_a_created_context_for_a_reset(self):
+        ended = self.execute(*RUN, "--option", "sanitize=on", JOBS, "in_created_context")
+        self.assertEqual(served(ended), 3, ended.stderr)
+
     def test_a_block_that_was_never_used_waits_for_the_one_before_it(self):
         self.assertEqual(served(self.execute(*RUN, SCENARIOS, "unused_block_freed_at_once")), 3)
 

@@ -1,7 +1,7 @@
 /* Devices, contexts, and finding functions. */
 #include "fake.h"
 
-#include <dlfcn.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +17,7 @@ const struct driver *driver;
 
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static pid_t owner;
+static fake_watcher *watcher;
 static _Atomic bool has_shut_down;
 static unsigned long long last_id;
 static struct CUctx_st primaries[DEVICES];
@@ -28,17 +29,23 @@ void fake_die(const char *why) {
     _exit(70);
 }
 
-CUresult fake_lock(void) {
-    if (owner != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
-    if (has_shut_down) return CUDA_ERROR_DEINITIALIZED;
-    (void)pthread_mutex_lock(&mutex);
-    return CUDA_SUCCESS;
+void fake_watch(fake_watcher *chosen) {
+    watcher = chosen;
 }
 
-void fake_unlock(const CUresult *entered) {
-    if (*entered != CUDA_SUCCESS) return;
+struct fake_call fake_lock(const char *entry) {
+    if (owner != getpid()) return (struct fake_call){entry, CUDA_ERROR_NOT_INITIALIZED};
+    if (has_shut_down) return (struct fake_call){entry, CUDA_ERROR_DEINITIALIZED};
+    if (watcher) watcher(entry, false);
+    (void)pthread_mutex_lock(&mutex);
+    return (struct fake_call){entry, CUDA_SUCCESS};
+}
+
+void fake_unlock(const struct fake_call *call) {
+    if (call->result != CUDA_SUCCESS) return;
     if (sim_violation(sim)) fake_die(sim_violation(sim));
     (void)pthread_mutex_unlock(&mutex);
+    if (watcher) watcher(call->entry, true);
 }
 
 static void shut_down(void) {
@@ -205,9 +212,33 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult fake_enable_peer_access(CUcontext peer) {
+    return cuCtxEnablePeerAccess(peer, 0);
+}
+
 /* ---- Finding functions ---- */
 
 #undef cuGetProcAddress
+
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+
+/* The real driver knows its own functions, and so does not take the loader's lock as dlsym would.
+ */
+static void *own_function(const char *name) {
+    const ElfW(Sym) *symbols = NULL;
+    const ElfW(Word) *hashes = NULL;
+    const char *names = NULL;
+    for (const ElfW(Dyn) *each = _DYNAMIC; each->d_tag != DT_NULL; each++) {
+        if (each->d_tag == DT_SYMTAB) symbols = (void *)each->d_un.d_ptr;
+        if (each->d_tag == DT_HASH) hashes = (void *)each->d_un.d_ptr;
+        if (each->d_tag == DT_STRTAB) names = (void *)each->d_un.d_ptr;
+    }
+    if (!symbols || !hashes || !names) fake_die("it cannot read its own symbols");
+    for (size_t i = 0; i < hashes[1]; i++)
+        if (strcmp(names + symbols[i].st_name, name) == 0)
+            return (void *)((uintptr_t)__ehdr_start + symbols[i].st_value);
+    return NULL;
+}
 
 /* The newest form that there is, whatever the version, but for this function's own. A name in
  * FAKE_CUDA_NEWER has a form from CUDA 99 too. */
@@ -216,16 +247,13 @@ CUresult cuGetProcAddress_v2(const char *name, void **found, int version, cuuint
     static const char *const suffixes[] = {"_ptsz", "_v4", "_v3", "_v2", ""};
     const char *newer = getenv("FAKE_CUDA_NEWER"); /* NOLINT(concurrency-mt-unsafe) */
     if (version >= 99000 && newer && strcmp(name, newer) == 0) GIVE(found, &owner);
-    void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    void *(*find)(void *, const char *) = NULL;
-    *(void **)&find = dlvsym(dlopen("libc.so.6", RTLD_LAZY), "dlsym", "GLIBC_2.34");
     size_t first = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? 0 : 1;
     if (strcmp(name, "cuGetProcAddress") == 0 && version < 12000) first = 4;
     *found = NULL;
     for (size_t i = first; i < sizeof suffixes / sizeof *suffixes && !*found; i++) {
         char symbol[100];
         (void)snprintf(symbol, sizeof symbol, "%s%s", name, suffixes[i]);
-        *found = find(self, symbol);
+        *found = own_function(symbol);
     }
     return *found ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }

@@ -7,6 +7,7 @@
 #define KINTSU_TESTS_FAKE_H
 
 #include "internal.h"
+#include "steps.h"
 
 #include <cuda.h>
 #include <pthread.h>
@@ -43,16 +44,20 @@ __attribute__((noreturn)) void fake_die(const char *why);
 
 /* Every entry begins with one of these, which hold the one lock to its end. The second declares
  * `context`, the thread's. */
-CUresult fake_lock(void);
-void fake_unlock(const CUresult *unused);
+struct fake_call {
+    const char *entry;
+    CUresult result;
+};
+struct fake_call fake_lock(const char *entry);
+void fake_unlock(const struct fake_call *call);
 #define CHECK(call)                                                                                \
     do {                                                                                           \
         CUresult checked = (call);                                                                 \
         if (checked != CUDA_SUCCESS) return checked;                                               \
     } while (0)
 #define ENTER()                                                                                    \
-    __attribute__((cleanup(fake_unlock))) CUresult entered = fake_lock();                          \
-    CHECK(entered)
+    __attribute__((cleanup(fake_unlock))) struct fake_call entered = fake_lock(__func__);          \
+    CHECK(entered.result)
 #define ENTER_CONTEXT()                                                                            \
     ENTER();                                                                                       \
     CUcontext context;                                                                             \

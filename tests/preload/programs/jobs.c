@@ -72,6 +72,12 @@ static void fill(void) {
            free_bytes() / MIB);
 }
 
+static void in_created_context(void) {
+    (void)use_created();
+    for (int i = 0; i < 3; i++)
+        (void)take(MIB);
+}
+
 static void status_3(void) {
     leak_and_reset();
     exit(3);
@@ -156,6 +162,7 @@ int main(int argc, char **argv) {
                                            {"same_depth", same_depth},
                                            {"many_sites", many_sites},
                                            {"fill", fill},
+                                           {"in_created_context", in_created_context},
                                            {"status_3", status_3},
                                            {"terminated", terminated},
                                            {"signalled", signalled},

@@ -33,6 +33,13 @@ static inline CUcontext use_primary(CUdevice device) {
     return context;
 }
 
+static inline bool has_primary(void) {
+    unsigned flags;
+    int active;
+    MUST(cuDevicePrimaryCtxGetState(0, &flags, &active));
+    return active;
+}
+
 static inline CUcontext use_created(void) {
     CUcontext context;
     MUST(cuInit(0));

@@ -184,13 +184,6 @@ static void freed_memory_is_free(void) {
     MUST(cuMemFree(take(most)));
 }
 
-static bool has_primary(void) {
-    unsigned flags;
-    int active;
-    MUST(cuDevicePrimaryCtxGetState(0, &flags, &active));
-    return active;
-}
-
 static void reset(void) {
     (void)use_primary(0);
     size_t before = free_bytes();

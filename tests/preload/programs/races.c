@@ -1,0 +1,251 @@
+/* Programs in which a second thread acts at the worst moment, and others that end contexts. They
+ * need the stand-in driver, and must pass with kintsu and without. */
+#include "../fake/steps.h"
+#include "kit.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+/* For a thread that is rightly being kept waiting. */
+#define PATIENCE_MS 200
+
+static pthread_t main_thread, rival;
+static const char *trap, *slow_entry;
+static bool trap_is_after, has_started;
+static void (*rivals_part)(void);
+static atomic_bool has_finished;
+
+static void *act(void *unused) {
+    rivals_part();
+    has_finished = true;
+    return unused;
+}
+
+static void start_rival(void) {
+    has_started = true;
+    GIVES(pthread_create(&rival, NULL, act, NULL), 0);
+}
+
+static void watch(const char *entry, bool is_over) {
+    if (!pthread_equal(pthread_self(), main_thread)) {
+        if (slow_entry && !is_over && strcmp(entry, slow_entry) == 0)
+            (void)usleep(2 * PATIENCE_MS * 1000);
+    } else if (!has_started && is_over == trap_is_after && strcmp(entry, trap) == 0) {
+        start_rival();
+        for (int waited_ms = 0; waited_ms < PATIENCE_MS && !has_finished; waited_ms++)
+            (void)usleep(1000);
+    }
+}
+
+/* Has another thread do its part when this one next comes to `entry`. */
+static void before(const char *entry, void (*part)(void)) {
+    main_thread = pthread_self();
+    trap = entry;
+    rivals_part = part;
+    fake_watch(watch);
+}
+
+static void after(const char *entry, void (*part)(void)) {
+    trap_is_after = true;
+    before(entry, part);
+}
+
+/* If this thread never came to the entry, the part is done now. */
+static void join_rival(void) {
+    if (!has_started) start_rival();
+    GIVES(pthread_join(rival, NULL), 0);
+}
+
+/* ---- Captures ---- */
+
+static CUstream captured;
+
+static void begin_capture(void) {
+    MUST(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED));
+}
+
+static void end_capture(void) {
+    MUST(cuStreamEndCapture(captured, &(CUgraph){0}));
+}
+
+static void capture_new_stream(void) {
+    (void)use_primary(0);
+    captured = new_stream();
+    begin_capture();
+}
+
+static void handle_goes_to_a_capture(void) {
+    (void)use_primary(0);
+    CUdeviceptr block = take(MIB);
+    CUstream stream = new_stream();
+    after("cuStreamDestroy_v2", capture_new_stream);
+    MUST(cuStreamDestroy(stream));
+    join_rival();
+    GIVES(captured, stream);
+    MUST(cuMemFree(block));
+    end_capture();
+}
+
+static void borrow_primary(void) {
+    (void)use_primary(0);
+    MUST(cuDevicePrimaryCtxRelease(0));
+}
+
+static void release_beside_a_capture(void) {
+    (void)use_primary(0);
+    captured = new_stream();
+    MUST(cuMemFreeAsync(take_on(captured, MIB), captured));
+    slow_entry = "cuEventRecord";
+    before("cuStreamBeginCapture_v2", borrow_primary);
+    begin_capture();
+    join_rival();
+    end_capture();
+}
+
+static void last_release_beside_a_capture(void) {
+    (void)use_primary(0);
+    CUstream stream = new_stream();
+    MUST(cuMemFreeAsync(take_on(stream, MIB), stream));
+    (void)use_primary(1);
+    captured = new_stream();
+    begin_capture();
+    MUST(cuDevicePrimaryCtxRelease(0));
+    EXPECT(!has_primary());
+    end_capture();
+}
+
+/* ---- Peers ---- */
+
+static CUcontext peer;
+
+/* Gives a block of device 0, on which `peer` is still working. */
+static CUdeviceptr share_with_peer(CUdevice device) {
+    CUcontext owner = use_primary(0);
+    CUdeviceptr block = take(MIB);
+    MUST(cuCtxCreate(&peer, NULL, 0, device));
+    MUST(cuCtxEnablePeerAccess(owner, 0));
+    captured = new_stream();
+    stamp(load_stamp(), new_stream(), block, MIB, 1, 10 * (size_t)SLOWLY);
+    MUST(cuCtxPopCurrent(&peer));
+    return block;
+}
+
+static void free_and_reuse(CUdeviceptr block) {
+    MUST(cuMemFree(block));
+    stamp(load_stamp(), NULL, take(MIB), MIB, 2, 0);
+}
+
+static void peer_begins_a_capture(void) {
+    CUdeviceptr block = share_with_peer(1);
+    before("cuCtxSynchronize", begin_capture);
+    free_and_reuse(block);
+    join_rival();
+    end_capture();
+}
+
+static void destroy_peer(void) {
+    MUST(cuCtxDestroy(peer));
+}
+
+static void peer_ends(void) {
+    CUdeviceptr block = share_with_peer(1);
+    before("cuCtxPushCurrent_v2", destroy_peer);
+    free_and_reuse(block);
+    join_rival();
+}
+
+static void peer_on_the_same_device(void) {
+    free_and_reuse(share_with_peer(0));
+}
+
+/* The driver enables it unasked when it opens another process's handle. */
+static void peer_access_was_enabled_unseen(void) {
+    CUcontext owner = use_primary(0);
+    CUdeviceptr block = take(MIB);
+    (void)use_primary(1);
+    MUST(fake_enable_peer_access(owner));
+    GIVES(cuCtxEnablePeerAccess(owner, 0), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    stamp(load_stamp(), NULL, block, MIB, 1, 0);
+}
+
+/* ---- The ends of contexts ---- */
+
+static void release_primary(void) {
+    MUST(cuDevicePrimaryCtxRelease(0));
+}
+
+static void primary_ends_beside_a_created_context(void) {
+    (void)use_primary(0);
+    MUST(cuMemFree(take(8)));
+    (void)use_created();
+    after("cuDevicePrimaryCtxGetState", release_primary);
+    (void)take(64 * MIB);
+    join_rival();
+    EXPECT(!has_primary());
+}
+
+static void block_outlives_the_primary_context(void) {
+    (void)use_primary(0);
+    CUdeviceptr block = take_on(NULL, MIB);
+    release_primary();
+    MUST(cuMemFree(block));
+    (void)use_created();
+    (void)take(64 * MIB);
+    EXPECT(!has_primary());
+}
+
+static CUdeviceptr left_over;
+
+static void destroy_and_free(void) {
+    destroy_peer();
+    if (cuMemFree(left_over) != CUDA_ERROR_INVALID_VALUE) _exit(1);
+}
+
+static void context_ends_at_exit(void) {
+    MUST(cuInit(0));
+    GIVES(atexit(destroy_and_free), 0);
+    peer = use_created();
+    left_over = take(MIB);
+}
+
+/* ---- The loader ---- */
+
+static void allocate_in_each_way(void) {
+    (void)use_primary(0);
+    CUstream stream = new_stream();
+    MUST(cuMemFree(take(MIB)));
+    MUST(cuMemFreeAsync(take_on(stream, MIB), stream));
+}
+
+__attribute__((visibility("default"))) void while_loading(void);
+
+void while_loading(void) {
+    (void)alarm(20);
+    rivals_part = allocate_in_each_way;
+    join_rival();
+}
+
+static void constructor_waits_for_a_thread(void) {
+    (void)use_primary(0);
+    EXPECT(dlopen("libconstructor.so", RTLD_NOW) != NULL);
+}
+
+#define NAMED(scenario)                                                                            \
+    { #scenario, scenario }
+
+int main(int argc, char **argv) {
+    static const struct scenario races[] = {NAMED(handle_goes_to_a_capture),
+                                            NAMED(release_beside_a_capture),
+                                            NAMED(last_release_beside_a_capture),
+                                            NAMED(peer_begins_a_capture),
+                                            NAMED(peer_ends),
+                                            NAMED(peer_on_the_same_device),
+                                            NAMED(peer_access_was_enabled_unseen),
+                                            NAMED(primary_ends_beside_a_created_context),
+                                            NAMED(block_outlives_the_primary_context),
+                                            NAMED(context_ends_at_exit),
+                                            NAMED(constructor_waits_for_a_thread)};
+    return run_scenario(races, COUNT_OF(races), argc > 1 ? argv[1] : NULL);
+}
