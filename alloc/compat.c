@@ -31,7 +31,7 @@ enum {
 
 #define IMPOSSIBLE_BYTES ((size_t)1 << 60)
 
-bool compat_defers;
+__attribute__((weak)) bool compat_defers;
 
 static _Thread_local const void *deferred_site;
 
@@ -259,28 +259,59 @@ unsigned kintsu_cuda_malloc_pitch(const kintsu_cuda *cuda, void **ptr, size_t *p
 
 /* ---- Freeing ---- */
 
-/* Live or not: CUDA's free must not see any of our addresses. */
-static bool is_ours(const void *ptr) {
+/* Live or not: CUDA's free must not see any of our addresses. `device` is -1 if it is not live. */
+static bool is_ours(const void *ptr, int *device) {
     struct device *dev;
     struct table_entry *entry;
     if (compat_defers || !ptr) return false;
     bool found = lookup_try_lock_block(ptr, &dev, &entry);
+    *device = found ? dev->index : -1;
     if (found) device_unlock(dev);
     return found || lookup_is_ours(ptr);
 }
 
-static unsigned free_after_waiting(const kintsu_cuda *cuda, void *ptr) {
-    int device;
+/* Programs count on cudaFree's wait, and only CUDA can wait for just the streams that are not being
+ * captured. So it frees a block of its own. With no room for one, there is no wait. */
+static unsigned wait_beside_capture(const kintsu_cuda *cuda) {
+    unsigned mode = CAPTURE_MODE_RELAXED;
+    void *stand_in;
+    unsigned result = cuda->thread_exchange_stream_capture_mode(&mode);
+    if (result != SUCCESS) return result;
+    result = cuda->malloc_plain(&stand_in, 1);
+    if (result == SUCCESS) result = cuda->free_plain(stand_in);
+    (void)cuda->thread_exchange_stream_capture_mode(&mode);
+    if (result != MEMORY_ALLOCATION) return result;
+    (void)cuda->get_last_error();
+    return SUCCESS;
+}
+
+static unsigned wait_on(const kintsu_cuda *cuda, int device, int current) {
+    if (device == current) return wait_beside_capture(cuda);
+    unsigned result = cuda->set_device(device);
+    if (result == SUCCESS) result = wait_beside_capture(cuda);
+    (void)cuda->set_device(current);
+    return result;
+}
+
+/* During a capture, kintsu_free holds the block back and does not wait. */
+static unsigned free_after_waiting(const kintsu_cuda *cuda, void *ptr, int device) {
+    int current;
+    kintsu_status entered = enter_context(cuda, &current);
     /* kintsu waits only for primary contexts, and any other can reach its memory too. */
-    if (enter_context(cuda, &device) == KINTSU_ERR_UNSUPPORTED) {
+    if (entered == KINTSU_ERR_UNSUPPORTED) {
         unsigned result = cuda->device_synchronize();
         if (result != SUCCESS) return result;
     }
-    return result_of(cuda, kintsu_free(ptr));
+    bool was_shut = any_gate_is_shut();
+    unsigned result = result_of(cuda, kintsu_free(ptr));
+    if (result != SUCCESS || entered != KINTSU_OK || !(was_shut || any_gate_is_shut()))
+        return result;
+    return wait_on(cuda, device < 0 ? current : device, current);
 }
 
 unsigned kintsu_cuda_free(const kintsu_cuda *cuda, void *ptr) {
-    return is_ours(ptr) ? free_after_waiting(cuda, ptr) : cuda->free_plain(ptr);
+    int device;
+    return is_ours(ptr, &device) ? free_after_waiting(cuda, ptr, device) : cuda->free_plain(ptr);
 }
 
 /* CUDA lets a capture free only a graph's own memory. Any other block would be reused while replays
@@ -293,7 +324,8 @@ static kintsu_status check_captured_free(const void *ptr) {
 }
 
 unsigned kintsu_cuda_free_async(const kintsu_cuda *cuda, void *ptr, kintsu_stream stream) {
-    if (!is_ours(ptr)) return cuda->free_async(ptr, stream);
+    int device;
+    if (!is_ours(ptr, &device)) return cuda->free_async(ptr, stream);
     unsigned capturing;
     unsigned result = cuda->stream_is_capturing(stream, &capturing);
     if (result != SUCCESS) return result;
@@ -303,7 +335,7 @@ unsigned kintsu_cuda_free_async(const kintsu_cuda *cuda, void *ptr, kintsu_strea
         return result_of(cuda, status);
     /* A stream that kintsu cannot follow, such as one of another context. */
     result = cuda->stream_synchronize(stream);
-    return result == SUCCESS ? free_after_waiting(cuda, ptr) : result;
+    return result == SUCCESS ? free_after_waiting(cuda, ptr, device) : result;
 }
 
 /* ---- The device as a whole ---- */

@@ -126,13 +126,18 @@ cudaError_t cudaMalloc3D(struct cudaPitchedPtr *block, struct cudaExtent extent)
 
 cudaError_t cudaFree(void *ptr) {
     if (!ptr) return cudaSetDevice(current_device);
-    if ((uintptr_t)ptr - (uintptr_t)blocks < MAX_BLOCKS) return cudaSuccess;
+    if ((uintptr_t)ptr - (uintptr_t)blocks < MAX_BLOCKS) {
+        capture_is_broken |= captured && capture_mode != cudaStreamCaptureModeRelaxed;
+        fake.waited_mask |= 1U << current_device;
+        return cudaSuccess;
+    }
     fake.foreign_frees++;
     return answer(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaFreeAsync(void *ptr, cudaStream_t stream) {
-    return cudaFree(ptr);
+    bool is_own = (uintptr_t)ptr - (uintptr_t)blocks < MAX_BLOCKS;
+    return is_own ? cudaSuccess : cudaFree(ptr);
 }
 
 /* ---- Pools ---- */

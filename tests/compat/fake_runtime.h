@@ -12,6 +12,7 @@ struct fake_runtime {
     int allocations;       /* That reached it, whatever came of them. */
     int foreign_frees;     /* Of pointers that it never gave. */
     int synchronizations;  /* Of the device or of a stream. */
+    unsigned waited_mask;  /* The devices on which cudaFree has freed a block of its own. */
     const void *last_site; /* What compat_take_site gave in the latest allocation. */
     bool leaves_sites;     /* It does not call compat_take_site. */
     cudaError_t fault;     /* What synchronising gives, until a reset. */

@@ -77,6 +77,23 @@ START_TEST(another_context_gets_cudas_memory_and_is_waited_for) {
 }
 END_TEST
 
+START_TEST(a_free_beside_a_capture_still_waits_for_the_blocks_device) {
+    void *ptr;
+    int device;
+    cudaGraph_t graph;
+    cudaStream_t stream = new_stream();
+    CUDA(cudaMalloc(&ptr, 100));
+    CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    CUDA(cudaSetDevice(_i));
+    CUDA(cudaFree(ptr));
+    ck_assert_uint_eq(fake.waited_mask, 1);
+    CUDA(cudaGetDevice(&device));
+    ck_assert_int_eq(device, _i);
+    CUDA(cudaStreamEndCapture(stream, &graph));
+    sim_graph_destroy((struct sim_graph *)graph);
+}
+END_TEST
+
 START_TEST(the_cache_makes_room_for_what_cuda_serves) {
     void *ptr;
     CUDA(cudaMalloc(&ptr, 800 * MIB));
@@ -179,6 +196,7 @@ void add_simulated_tests(Suite *suite) {
     tcase_add_test(tests, memory_is_on_the_threads_device_or_the_streams);
     tcase_add_loop_test(tests, peer_access_covers_kintsus_memory_in_that_direction, 0, 3);
     tcase_add_loop_test(tests, another_context_gets_cudas_memory_and_is_waited_for, 0, 2);
+    tcase_add_loop_test(tests, a_free_beside_a_capture_still_waits_for_the_blocks_device, 0, 2);
     tcase_add_test(tests, the_cache_makes_room_for_what_cuda_serves);
     tcase_add_test(tests, a_freed_stitched_block_is_still_not_cudas_to_free);
     tcase_add_test(tests, a_free_reports_a_fault_and_a_reset_then_frees_the_block);
