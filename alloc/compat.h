@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* Set by the preload library before any call. The header's calls then go to CUDA, where the hooks
+/* The preload library defines it as true. The header's calls then go to CUDA, where the hooks
  * serve them, so that each is counted once. */
 extern bool compat_defers;
 

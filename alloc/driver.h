@@ -115,9 +115,10 @@ static inline kintsu_status driver_context_id(const struct driver *driver, int d
  * process, and repeated calls give the same one. KINTSU_ERR_NO_DRIVER says what is missing. */
 kintsu_status driver_cuda_load(const struct driver **driver);
 
-/* For a program that does not know of kintsu, before the driver is loaded. The driver then keeps no
- * primary context alive, and creates one only for a call that cannot do without. `find` gives
- * cuGetProcAddress_v2 if the driver is loaded, which spares taking the loader's lock. */
-void driver_cuda_be_guest(void *(*find)(void));
+/* NULL, unless the preload library defines it. The driver is then the guest of a program that does
+ * not know of kintsu: it keeps no primary context alive, and creates one only for a call that
+ * cannot do without. This gives cuGetProcAddress_v2, or NULL until libcuda.so.1 is loaded, and
+ * spares taking the loader's lock. */
+extern void *(*driver_cuda_guest_entry)(void);
 
 #endif

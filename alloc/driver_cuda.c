@@ -8,18 +8,17 @@ struct cuda_device cuda_devices[MAX_DEVICES];
 
 static struct driver table;
 static char load_problem[512]; /* Empty after a good load. */
-static bool is_guest;
-static void *(*find_as_guest)(void);
 
-void driver_cuda_be_guest(void *(*find)(void)) {
-    is_guest = true;
-    find_as_guest = find;
+__attribute__((weak)) void *(*driver_cuda_guest_entry)(void);
+
+static bool is_guest(void) {
+    return driver_cuda_guest_entry != NULL;
 }
 
 bool cuda_primary_is_absent(int device) {
     unsigned flags = 0;
     int active = 0;
-    return is_guest &&
+    return is_guest() &&
            libcuda.DevicePrimaryCtxGetState(cuda_devices[device].id, &flags, &active) == CUDA_OK &&
            !active;
 }
@@ -28,7 +27,7 @@ bool cuda_primary_is_absent(int device) {
  * release still ends it. */
 static kintsu_status retain_primary(int device) {
     cuda_context context = NULL;
-    bool borrows = is_guest && !cuda_primary_is_absent(device);
+    bool borrows = is_guest() && !cuda_primary_is_absent(device);
     TRY(CUDA_CALL(DevicePrimaryCtxRetain, &context, cuda_devices[device].id));
     atomic_store_explicit(&cuda_devices[device].primary, context, memory_order_release);
     return borrows ? CUDA_CALL(DevicePrimaryCtxRelease, cuda_devices[device].id) : KINTSU_OK;
@@ -52,8 +51,8 @@ static bool thread_has_context_on(int device) {
 /* A guest prefers the thread's context, since another thread may end the primary one at any time.
  */
 kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit) {
-    bool stays = is_guest && ((need == CUDA_NO_CONTEXT && cuda_primary_is_absent(device)) ||
-                              thread_has_context_on(device));
+    bool stays = is_guest() && ((need == CUDA_NO_CONTEXT && cuda_primary_is_absent(device)) ||
+                                thread_has_context_on(device));
     return stays ? relax(visit) : cuda_visit_begin(device, visit);
 }
 
@@ -185,7 +184,7 @@ static bool load_step(const char *call, cuda_result result) {
 
 static void load(void) {
     int count = 0;
-    if (!cuda_api_load(find_as_guest, load_problem, sizeof load_problem) ||
+    if (!cuda_api_load(driver_cuda_guest_entry, load_problem, sizeof load_problem) ||
         !load_step("cuInit", libcuda.Init(0)) ||
         !load_step("cuDeviceGetCount", libcuda.DeviceGetCount(&count)))
         return;

@@ -146,8 +146,7 @@ struct cuda_api {
 /* Filled by cuda_api_load, and constant from then on. */
 extern struct cuda_api libcuda;
 
-/* Call once, with NULL or what driver_cuda_be_guest was given. On failure, writes what is missing
- * into `problem`. */
+/* Call once, with driver_cuda_guest_entry. On failure, writes what is missing into `problem`. */
 bool cuda_api_load(void *(*find_as_guest)(void), char *problem, size_t capacity);
 
 struct cuda_error_text {

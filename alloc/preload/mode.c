@@ -20,6 +20,10 @@ UNHOOKED(cuCtxGetCurrent, cuda_context *context);
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C++ ABI's. */
 int __cxa_atexit(void (*handler)(void *), void *argument, void *library);
 
+/* The constructors of the program's libraries come before ours, and may use CUDA or kintsu. */
+bool compat_defers = true;
+void *(*driver_cuda_guest_entry)(void) = hook_real_get_proc_address;
+
 _Atomic(enum mode) preload_mode;
 
 static enum mode wanted = MODE_SERVING;
@@ -66,8 +70,11 @@ static void note_exit(void) {
     exiting = true;
 }
 
+static void arrive(void);
+
 static void wake(void) {
     const struct driver *driver;
+    arrive();
     if (wanted != MODE_OFF && core_driver(&driver) != KINTSU_OK) {
         say("%s keeps CUDA's allocator: %s", program_invocation_name, kintsu_last_error());
         wanted = MODE_OFF;
@@ -106,10 +113,8 @@ static void prepare_to_watch(const char *path) {
     recording_await_cuda(path);
 }
 
-__attribute__((constructor)) static void arrive(void) {
+static void settle_in(void) {
     int saved_errno = errno;
-    driver_cuda_be_guest(hook_real_get_proc_address);
-    compat_defers = true;
     (void)fstat(STDERR_FILENO, &first_stderr);
     const char *path = getenv(PRELOAD_RECORD_VARIABLE);
     if (path && *path) prepare_to_watch(path);
@@ -119,3 +124,8 @@ __attribute__((constructor)) static void arrive(void) {
     errno = saved_errno;
 }
 /* NOLINTEND(concurrency-mt-unsafe) */
+
+__attribute__((constructor)) static void arrive(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, settle_in);
+}

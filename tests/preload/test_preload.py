@@ -110,6 +110,15 @@ class WaysIn(Case):
         ended = self.execute(JOBS, "leak", LD_PRELOAD=str(PRELOAD))
         self.assertEqual(leaks(ended), {at("kept"): 200})
 
+    def test_a_librarys_constructor_may_come_first(self):
+        # A library that is later in the list starts earlier, as does each that a program links.
+        both = {"LD_PRELOAD": f"{PRELOAD}:{PROGRAMS / 'libearly.so'}"}
+        ended = self.execute(JOBS, "in_created_context", **both)
+        self.assertEqual(served(ended), 5, ended.stderr)
+        ended = self.execute(JOBS, "in_created_context", KINTSU_PRELOAD_RECORD="run", **both)
+        self.assertEqual(served(ended), 0)
+        self.assertEqual(self.report("run")["peak"]["bytes"], 8 << 20)
+
     def test_no_preload_leaves_the_program_alone(self):
         self.assertEqual(self.execute(*RUN, "--no-preload", JOBS, "leak").stderr, "")
 
