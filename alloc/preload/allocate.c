@@ -29,7 +29,8 @@ struct request {
  * and an ordered request becomes a node. `stream` is NULL for a plain request. */
 static struct request prepare(cuda_u64 *result, size_t size, kintsu_stream stream,
                               const void *site) {
-    struct request request = {.mode = mode_wake(), .result = result, .site = compat_take_site()};
+    struct request request = {.mode = mode_wake(), .site = compat_take_site()};
+    request.result = result;
     struct block *block = &request.block;
     cuda_context handle = NULL;
     if (!request.site) request.site = site;

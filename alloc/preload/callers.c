@@ -62,7 +62,8 @@ static struct caller *intern(const void *const *frames, int depth) {
     caller->depth = depth;
     memcpy(caller->frames, frames, bytes);
     table_insert(&by_hash, hash | 1, caller);
-    return first = caller;
+    first = caller;
+    return caller;
 }
 
 static struct sighting **bucket_of(const void *const *base) {

@@ -50,13 +50,16 @@ bool hook_was_missed(void);
         used, section("preload_hooks"))) static struct driver_function *const symbol##_listed =    \
         &symbol##_entry
 
-/* Begins the definition of a hook. */
-#define HOOK(symbol, name, version, streams, ...)                                                  \
-    KINTSU_API cuda_result symbol(__VA_ARGS__);                                                    \
-    static struct driver_function symbol##_entry = {                                               \
-        #symbol, #name, version, streams, (any_function)(symbol), NULL};                           \
-    LIST_FUNCTION(symbol);                                                                         \
-    cuda_result symbol(__VA_ARGS__)
+/* Begins the definition of a hook. The first four arguments are the entry's first four fields. */
+#define HOOK(own, bare, since, meaning, ...)                                                       \
+    KINTSU_API cuda_result own(__VA_ARGS__);                                                       \
+    static struct driver_function own##_entry = {.symbol = #own,                                   \
+                                                 .name = #bare,                                    \
+                                                 .version = (since),                               \
+                                                 .streams = (meaning),                             \
+                                                 .hook = (any_function)(own)};                     \
+    LIST_FUNCTION(own);                                                                            \
+    cuda_result own(__VA_ARGS__)
 
 /* Declares a function for REAL alone. */
 #define UNHOOKED(name, ...)                                                                        \

@@ -67,10 +67,11 @@ static cuda_result open_anew(const struct cuda_ipc_handle *handle, const struct 
             kintsu_last_error());
         return CUDA_INVALID_VALUE;
     }
-    struct block block = {
-        .at = {(uintptr_t)shared.base + shared.lead, shared.block_bytes, context->device},
-        .kind = BLOCK_IMPORTED,
-        .context = *context};
+    struct block block = {.at = {.addr = (uintptr_t)shared.base + shared.lead,
+                                 .size = shared.block_bytes,
+                                 .device = context->device},
+                          .kind = BLOCK_IMPORTED,
+                          .context = *context};
     if (!books_add(&block)) {
         (void)kintsu_framework_close_shared(context->device, shared.base);
         return CUDA_OUT_OF_MEMORY;

@@ -23,8 +23,9 @@ enum whose pointer_find(uint64_t addr, bool thorough, struct block *block) {
     kintsu_range range = {.struct_size = sizeof range};
     if (kintsu_lookup(as_pointer(addr), &range) != KINTSU_OK)
         return has_framework ? NOT_OURS : DEAD;
-    *block = (struct block){.at = {(uintptr_t)range.base, range.size, range.device},
-                            .kind = BLOCK_DIRECT};
+    *block = (struct block){
+        .at = {.addr = (uintptr_t)range.base, .size = range.size, .device = range.device},
+        .kind = BLOCK_DIRECT};
     return LIVE;
 }
 

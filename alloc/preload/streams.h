@@ -22,7 +22,7 @@ static inline bool stream_is_usable(kintsu_stream stream) {
 }
 
 /* Before a request on a stream of a primary context. */
-void streams_attach_if_seen(kintsu_stream stream);
+void streams_attach_if_seen(kintsu_stream handle);
 
 /* Before a context may end. It touches the streams, so no capture may be beginning on one. */
 void streams_detach_all(uint64_t context_id);

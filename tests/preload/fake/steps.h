@@ -9,7 +9,7 @@
  */
 typedef void fake_watcher(const char *entry, bool is_over);
 
-void fake_watch(fake_watcher *watcher);
+void fake_watch(fake_watcher *chosen);
 
 /* cuCtxEnablePeerAccess, by a way that has no hook. */
 CUresult fake_enable_peer_access(CUcontext peer);
