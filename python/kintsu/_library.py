@@ -106,13 +106,14 @@ def folders_of(package: str) -> list[Path]:
 
 
 def _load() -> ctypes.CDLL:
-    # A process has one heap, so the preload library or a copy that is loaded already wins.
-    library = ctypes.CDLL(None)
-    if not hasattr(library, "kintsu_framework_allocate"):
-        try:
-            library = ctypes.CDLL(SONAME, mode=os.RTLD_NOLOAD)
-        except OSError:
-            library = ctypes.CDLL(str(PACKAGE / "lib" / SONAME))
+    # A process has one heap, so a copy of the library that is loaded already wins.
+    try:
+        library = ctypes.CDLL(SONAME, mode=os.RTLD_NOLOAD)
+    except OSError:
+        library = ctypes.CDLL(str(PACKAGE / "lib" / SONAME))
+    # The adapter needs that one by name, but like all compiled code calls the preload library's.
+    if hasattr(everyones := ctypes.CDLL(None), "kintsu_framework_allocate"):
+        library = everyones
     for name, (result, *arguments) in {
         "version": (c_char_p,),
         "last_error": (c_char_p,),

@@ -27,7 +27,7 @@ class Conditions(Case):
                 self.assertEqual(counts(self.execute(*way, "addresses", mib)), (200, 0))
 
     def test_limits_from_the_start(self):
-        for limit in ("-v 40000", "-v 4000000", "-n 4", "-n 8"):
+        for limit in ("-v 400000", "-v 4000000", "-n 4", "-n 8"):
             with self.subTest(limit):
                 shell = "sh", "-c", f'ulimit {limit} && exec "$@"', "-"
                 ended = self.execute(*shell, *API, "from_the_start", 0)

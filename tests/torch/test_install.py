@@ -1,6 +1,7 @@
 """Installing, building the adapter, and `kintsu run`."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -100,6 +101,15 @@ print(torch.cuda.get_allocator_backend(), kintsu.stats()["limit_bytes"], kintsu.
     assert ended.stdout == f"kintsu {64 << 20} True\n"
 
 
+def test_run_puts_the_adapter_and_the_package_on_the_preload_librarys_heap():
+    code = "import torch; print(torch.cuda.get_allocator_backend())"
+    ended = on_kintsu("-c", code, LD_PRELOAD="", LD_DEBUG="bindings")
+    assert ended.stdout == "kintsu\n"
+    for name in ("observe", "set_site_source"):
+        bound = re.findall(rf" to (\S+) .*`kintsu_framework_{name}'", ended.stderr)
+        assert {Path(library).name for library in bound} == {"libkintsu_preload.so"}
+
+
 @pytest.mark.gpu
 def test_run_counts_nothing_twice_with_the_preload_library(tmp_path):
     library = tmp_path / "counting.so"
@@ -131,6 +141,7 @@ class Handle(ctypes.Structure):
 cuda, handle, address = ctypes.CDLL("libcuda.so.1"), Handle(), ctypes.c_uint64()
 tensor = torch.zeros(3 << 20, dtype=torch.uint8, device="cuda")
 torch.cuda.synchronize()
+assert torch.cuda.get_allocator_backend() == "kintsu"
 """
     receive = """
 handle = Handle.from_buffer_copy(sys.stdin.buffer.read())
