@@ -67,7 +67,7 @@ static kintsu_status fence_legacy(struct device *dev, struct lane *lane, enum re
 
 /* Asking whether it is idle would not do: a blocking stream says so while it waits for the legacy
  * one. */
-static kintsu_status fence_attached(struct device *dev, struct lane *lane) {
+kintsu_status pending_fence_attached(struct device *dev, struct lane *lane) {
     uint64_t capture;
     TRY(streams_check_attachment(dev, lane));
     if (lane->kind != LANE_ATTACHED) return KINTSU_OK;
@@ -89,7 +89,7 @@ kintsu_status pending_poll_lane(struct device *dev, struct lane *lane, enum reac
     if (lane_wants_fence(lane) && reach >= reach_needed(lane) && gates_enter(bit(lane->device))) {
         kintsu_status status = lane == dev->legacy ? fence_legacy(dev, lane, reach)
                                : lane->kind == LANE_ATTACHED
-                                   ? fence_attached(dev, lane)
+                                   ? pending_fence_attached(dev, lane)
                                    : fence_through_device(dev, lane, reach);
         gates_leave(bit(lane->device));
         TRY(status);

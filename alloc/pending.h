@@ -22,6 +22,10 @@ kintsu_status pending_poll(struct device *dev, enum reach reach);
 /* Just the fencing and passing, for one lane. */
 kintsu_status pending_poll_lane(struct device *dev, struct lane *lane, enum reach reach);
 
+/* Fences an attached lane, unless it is in a capture or a reset has ended it. Inside its gate, or
+ * for the stream's own user. */
+kintsu_status pending_fence_attached(struct device *dev, struct lane *lane);
+
 /* For a caller that has done its job, and leaves any failure for the next poll to report. */
 void pending_poll_quietly(struct device *dev, enum reach reach);
 

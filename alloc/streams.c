@@ -284,15 +284,16 @@ kintsu_status kintsu_stream_attach(kintsu_stream stream) {
     return status;
 }
 
-static kintsu_status detach(struct device *dev, kintsu_stream stream) {
+/* The caller destroys the stream next, so this cannot fail. Frees that get no fence here get one
+ * through the device. */
+static void detach(struct device *dev, kintsu_stream stream) {
     struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
-    if (lane) TRY(streams_check_attachment(dev, lane));
-    if (!lane || lane->kind != LANE_ATTACHED) return KINTSU_OK;
-    uint64_t capture;
-    TRY(dev->driver->stream_capture(dev->driver->ctx, dev->index, stream, &capture));
-    if (!capture) TRY(lane_fence(dev, lane));
-    forget_handle(dev, table_find(&dev->attached, (uintptr_t)stream));
-    return KINTSU_OK;
+    if (!lane) return;
+    error_mute();
+    (void)pending_fence_attached(dev, lane);
+    error_unmute();
+    if (lane->kind == LANE_ATTACHED)
+        forget_handle(dev, table_find(&dev->attached, (uintptr_t)stream));
 }
 
 /* Looks on every device rather than ask the driver about a handle that a reset may have killed. */
@@ -301,9 +302,8 @@ kintsu_status kintsu_stream_detach(kintsu_stream stream) {
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
         device_lock(dev);
-        kintsu_status status = detach(dev, stream);
+        detach(dev, stream);
         device_unlock(dev);
-        TRY(status);
     }
     return KINTSU_OK;
 }

@@ -98,7 +98,7 @@ static bool serve(struct request *request, cuda_result *result) {
         books_count_failure(request->block.at.size);
         return true;
     }
-    if (status != KINTSU_ERR_ARGUMENT && status != KINTSU_ERR_CAPTURE &&
+    if (status != KINTSU_ERR_ARGUMENT && status != KINTSU_ERR_CAPTURE && !mode_is_exiting() &&
         !atomic_flag_test_and_set(&has_warned))
         say("a request goes to CUDA, as may others: %s", kintsu_last_error());
     return false;

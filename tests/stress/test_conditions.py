@@ -61,6 +61,7 @@ class Conditions(Case):
                 for way in (API, PRELOADED):
                     ended = self.execute(*way, "exit", amount, KINTSU_CONF=options)
                     self.assertIn("done", ended.stdout)
+                    self.assertNotIn("goes to CUDA", ended.stderr)
                     if options:
                         self.assertIn("peak", self.report("run"))
 

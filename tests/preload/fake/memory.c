@@ -25,7 +25,8 @@ static struct CUmemPoolHandle_st default_pool;
 static CUmemoryPool current_pool = &default_pool;
 
 static CUresult result_of(kintsu_status status) {
-    if (status == KINTSU_ERR_NO_MEMORY) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (status == KINTSU_ERR_NO_MEMORY || status == KINTSU_ERR_HOST_MEMORY)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     return status == KINTSU_OK ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
