@@ -56,7 +56,7 @@ START_TEST(both_sides_see_the_same_bytes) {
     char *base = open_shared(&shared);
     char *theirs = base + shared.offset - 7;
     ck_assert(memcmp(theirs, block, size) == 0);
-    theirs[size - 1] = -1;
+    theirs[size - 1] = (char)-1;
     ck_assert(block[size - 1] == (char)-1);
     ck_assert_uint_eq(stats().now.reserved, reserved);
     OK(kintsu_enable_peer_access(0, 1));
