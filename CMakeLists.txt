@@ -2,13 +2,16 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/kintsu/kintsu.h version_line REGEX "^#define KINTSU_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
-project(kintsu VERSION ${version} LANGUAGES C
+project(kintsu VERSION ${version} LANGUAGES NONE
         DESCRIPTION "A CUDA allocator that stitches free fragments back together")
+include(cmake/Dependencies.cmake)
+kintsu_enable_language(C)
 
 option(KINTSU_BUILD_COMMAND "Build the kintsu command and attribution" ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_BUILD_TESTS "Build the tests and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_BUILD_PYTHON "Build the Python package, which includes the command"
        ${PROJECT_IS_TOP_LEVEL})
+option(KINTSU_INSTALL "Give `cmake --install` and CPack something to do" ${PROJECT_IS_TOP_LEVEL})
 option(KINTSU_CUDA "Build the GPU kernels, tests and benchmarks where nvcc works" ON)
 option(KINTSU_MPI "Let ranks share `kintsu attribute`, where MPI is installed" ON)
 option(KINTSU_DEBUG "Turn on the assertions on the fast path" OFF)
@@ -26,12 +29,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/Flags.cmake)
-include(cmake/Dependencies.cmake)
+include(cmake/Layout.cmake)
 include(cmake/HostAllocator.cmake)
 include(cmake/Library.cmake)
 
 if(KINTSU_BUILD_COMMAND OR KINTSU_BUILD_TESTS)
-  enable_language(CXX)
+  kintsu_enable_language(CXX)
   include(cmake/Cuda.cmake)
 endif()
 
@@ -46,13 +49,33 @@ if(KINTSU_BUILD_PYTHON AND KINTSU_BUILD_COMMAND AND NOT KINTSU_SANITIZE)
   add_subdirectory(python)
 endif()
 
+# A wheel is the component `python` alone.
+if(KINTSU_INSTALL AND NOT SKBUILD)
+  add_subdirectory(packaging)
+endif()
+
+# All that gets installed, which is `all` without the tests.
+add_custom_target(kintsu_product)
+foreach(target kintsu kintsu_archive kintsu_preload kintsu_attribution kintsu_command kintsu_python
+        kintsu_manual)
+  if(TARGET ${target})
+    add_dependencies(kintsu_product ${target})
+  endif()
+endforeach()
+
 if(KINTSU_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(tests/property)
+  add_subdirectory(tests/formats)
   add_subdirectory(tests/gpu)
   add_subdirectory(tests/torch)
   add_subdirectory(bench/drop_in)
   add_subdirectory(bench/speed)
   add_subdirectory(examples)
+  if(CMAKE_CROSSCOMPILING_EMULATOR)
+    add_subdirectory(tests/cross)
+  endif()
 endif()
+
+kintsu_report_missing_dependencies()

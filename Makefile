@@ -1,9 +1,16 @@
 # A front for CMake. Each target first installs the Debian or Ubuntu packages that are missing.
 #
 #   make              the libraries in build/lib, and the command build/bin/kintsu
+#   make install      install them under PREFIX (default /usr/local), and under DESTDIR if it is set
+#   make deb          a Debian package, in build/dist
+#   make wheel        the Python package's source distribution and wheel, in build/dist
 #   make demo         replay twelve PyTorch jobs, on the GPU if there is one
 #   make test         build and run the tests (PRESET=asan, tsan or jemalloc for those builds)
 #   make test-torch   install PyTorch and the Python package into .deps, and test them
+#   make test-install install in each way outside the checkout, and run the README's examples
+#   make test-formats check that the files of earlier releases are still read, and still written
+#   make test-abi     compare the libraries with the recorded ABI. `make record-abi` adds to that
+#   make test-aarch64 cross-compile, and run the core's tests under qemu
 #   make lint         clang-format, clang-tidy, ruff, mypy and shellcheck
 #   make fuzz         fuzz each of the report's readers, RUNS times from a fixed seed
 #   make bench        the memory and speed benchmarks
@@ -13,16 +20,18 @@ PRESET ?= default
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 RUNS ?= 5000
+PREFIX ?= /usr/local
 
 BUILD := $(if $(filter default,$(PRESET)),build,build-$(PRESET))
 COMPILE := cmake --build $(BUILD) --parallel $(JOBS)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: build configure everything demo test test-torch lint fuzz bench clean
+.PHONY: build configure everything install deb wheel demo test test-torch test-install test-formats
+.PHONY: abi-libraries test-abi record-abi test-aarch64 lint fuzz bench clean
 
 build: configure
-	$(COMPILE) --target kintsu kintsu_archive kintsu_command
+	$(COMPILE) --target kintsu_product
 
 configure:
 	@scripts/install-packages.sh build
@@ -30,6 +39,21 @@ configure:
 
 everything: configure
 	$(COMPILE)
+
+# Building under sudo would leave files that the next `make` cannot replace.
+install: $(if $(SUDO_USER),,build)
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" -eq 0 ]; then ldconfig; fi
+
+deb: build
+	@scripts/install-packages.sh deb
+	rm -f $(BUILD)/dist/*.deb
+	cpack --config $(BUILD)/CPackConfig.cmake
+
+wheel:
+	@scripts/install-packages.sh build
+	@scripts/install-packages.sh wheel
+	@scripts/make-wheel.sh $(BUILD)/dist $(JOBS)
 
 demo: build
 	@scripts/demo.sh $(BUILD)
@@ -40,9 +64,34 @@ test: everything
 	ctest --preset $(PRESET) --parallel $(JOBS)
 	@grep '^SKIPPED' $(BUILD)/Testing/Temporary/LastTest.log | sort -u
 
-test-torch: everything
+test-torch: everything wheel
 	@scripts/install-packages.sh lint
 	@scripts/test-torch.sh $(BUILD) $(JOBS)
+
+test-install: everything deb wheel
+	@scripts/install-packages.sh install
+	@scripts/pytest.sh $(BUILD) tests/packaging
+
+test-formats: everything wheel
+	@scripts/pytest.sh $(BUILD) tests/formats
+
+abi-libraries:
+	@scripts/install-packages.sh build
+	@scripts/install-packages.sh abi
+	cmake --preset abi
+	cmake --build build-abi --parallel $(JOBS) --target kintsu_attribution
+
+test-abi: abi-libraries
+	python3 -B tests/abi/abi.py check build-abi/lib
+	python3 -B tests/abi/test_abi.py
+
+record-abi: abi-libraries
+	python3 -B tests/abi/abi.py record build-abi/lib
+
+test-aarch64:
+	@scripts/install-packages.sh build
+	@scripts/install-packages.sh aarch64
+	@scripts/test-aarch64.sh $(JOBS)
 
 lint: configure
 	@scripts/install-packages.sh lint
@@ -60,4 +109,4 @@ bench: everything
 	@scripts/bench.sh $(BUILD)
 
 clean:
-	rm -rf build build-asan build-tsan build-fuzz build-jemalloc
+	rm -rf build build-asan build-tsan build-fuzz build-jemalloc build-abi build-aarch64

@@ -1,5 +1,25 @@
-set(THREADS_PREFER_PTHREAD_FLAG ON)
-find_package(Threads REQUIRED)
+# Finding what the build needs, and naming the Debian packages of what is missing.
+
+# enable_language for C or CXX. CMake's own message about a missing compiler names no package.
+macro(kintsu_enable_language language)
+  kintsu_expect_compiler(${language})
+  enable_language(${language})
+endmacro()
+
+function(kintsu_expect_compiler language)
+  set(variable CC)
+  set(names cc gcc clang)
+  if(language STREQUAL CXX)
+    set(variable CXX)
+    set(names c++ g++ clang++)
+  endif()
+  find_program(compiler NAMES ${names} NO_CACHE)
+  if(NOT compiler AND NOT CMAKE_${language}_COMPILER AND NOT DEFINED ENV{${variable}})
+    list(JOIN names ", " names)
+    message(FATAL_ERROR "There is no compiler (${names}), and ${variable} names none. "
+                        "On Debian and Ubuntu:\n  apt-get install gcc g++ libc6-dev\n")
+  endif()
+endfunction()
 
 # kintsu_find_dependency(TARGET HEADER file NAMES library... PACKAGE debian-package [OPTIONAL])
 #
@@ -17,7 +37,20 @@ function(kintsu_find_dependency target)
     set_target_properties(${target} PROPERTIES
       IMPORTED_LOCATION ${${id}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${id}_INCLUDE_DIR})
   elseif(NOT arg_OPTIONAL)
-    message(FATAL_ERROR "${arg_HEADER} or its library is missing. On Debian and Ubuntu it is in "
-                        "the package ${arg_PACKAGE}, and `make` installs it.")
+    # A stand-in lets the configuration go on, so that one message can name all that is missing.
+    add_library(${target} INTERFACE IMPORTED GLOBAL)
+    set_property(GLOBAL APPEND PROPERTY KINTSU_MISSING_HEADERS ${arg_HEADER})
+    set_property(GLOBAL APPEND PROPERTY KINTSU_MISSING_PACKAGES ${arg_PACKAGE})
+  endif()
+endfunction()
+
+function(kintsu_report_missing_dependencies)
+  get_property(headers GLOBAL PROPERTY KINTSU_MISSING_HEADERS)
+  get_property(packages GLOBAL PROPERTY KINTSU_MISSING_PACKAGES)
+  if(packages)
+    list(JOIN headers ", " headers)
+    list(JOIN packages " " packages)
+    message(FATAL_ERROR "These headers, or their libraries, are missing: ${headers}. "
+                        "On Debian and Ubuntu:\n  apt-get install ${packages}\n")
   endif()
 endfunction()

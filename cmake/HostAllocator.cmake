@@ -1,4 +1,5 @@
-# Chooses what alloc/host.c runs on. Sets KINTSU_HOST_BACKEND, and defines kintsu_host_allocator.
+# Chooses what alloc/host.c runs on. Sets KINTSU_HOST_BACKEND and KINTSU_HOST_RUNPATH, and defines
+# kintsu_host_allocator.
 #
 # The library gets dlopened, which a stock jemalloc does not survive. conda-forge's
 # libjemalloc-local does, and scripts/get-jemalloc.sh fetches it: add its folder to
@@ -39,6 +40,7 @@ endif()
 add_library(kintsu_host_allocator INTERFACE)
 if(NOT problem)
   set(KINTSU_HOST_BACKEND jemalloc)
+  get_filename_component(KINTSU_HOST_RUNPATH ${KINTSU_JEMALLOC_LIBRARY} DIRECTORY)
   target_link_libraries(kintsu_host_allocator INTERFACE ${KINTSU_JEMALLOC_LIBRARY})
   set_property(SOURCE alloc/host.c APPEND PROPERTY
                COMPILE_DEFINITIONS "HOST_JEMALLOC_HEADER=\"${KINTSU_JEMALLOC_HEADER}\"")

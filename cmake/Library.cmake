@@ -4,6 +4,8 @@
 # kintsu_sim      the simulated driver
 # kintsu_preload  lib/libkintsu_preload.so
 include(CheckIPOSupported)
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
 
 file(GLOB core_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/alloc/*.c
      ${PROJECT_SOURCE_DIR}/alloc/framework/*.c ${PROJECT_SOURCE_DIR}/alloc/record/*.c)
@@ -20,7 +22,8 @@ if(NOT KINTSU_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
 endif()
 
 add_library(kintsu_interface INTERFACE)
-target_include_directories(kintsu_interface INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(kintsu_interface INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(kintsu_interface INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(kintsu_objects OBJECT ${core_sources})
@@ -38,6 +41,8 @@ if(NOT KINTSU_SANITIZE)
 endif()
 set_target_properties(kintsu PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+kintsu_set_runpath(kintsu ${KINTSU_HOST_RUNPATH})
+add_library(kintsu::kintsu ALIAS kintsu)
 set_target_properties(kintsu kintsu_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
 
 # An archive has no export list, so the objects are first linked into one, whose hidden symbols can
@@ -60,6 +65,7 @@ add_library(kintsu_archive STATIC ${prelinked})
 target_link_libraries(kintsu_archive PUBLIC kintsu_interface kintsu_host_allocator)
 set_target_properties(kintsu_archive PROPERTIES
   OUTPUT_NAME kintsu LINKER_LANGUAGE C ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_library(kintsu::archive ALIAS kintsu_archive)
 
 if(use_lto)
   add_library(kintsu_static STATIC ${core_sources})
@@ -87,6 +93,7 @@ if(NOT KINTSU_SANITIZE AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
     LINKER:--version-script=${preload_exports},-Bsymbolic,--as-needed,--no-undefined,-z,nodelete,-z,now)
   set_target_properties(kintsu_preload PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto}
     LINK_DEPENDS ${preload_exports})
+  kintsu_set_runpath(kintsu_preload ${KINTSU_HOST_RUNPATH})
   set_source_files_properties(${PROJECT_SOURCE_DIR}/alloc/preload/hook.c PROPERTIES
     COMPILE_OPTIONS -fno-lto)
 endif()

@@ -11,7 +11,9 @@ add_library(kintsu_attribution SHARED $<TARGET_OBJECTS:kintsu_attribution_object
 target_link_libraries(kintsu_attribution PUBLIC kintsu PRIVATE kintsu::json m)
 target_link_options(kintsu_attribution PRIVATE LINKER:--version-script=${exports},-z,nodelete)
 set_target_properties(kintsu_attribution PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH $ORIGIN)
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+kintsu_set_runpath(kintsu_attribution $ORIGIN)
+add_library(kintsu::attribution ALIAS kintsu_attribution)
 
 add_library(kintsu_attribution_static STATIC $<TARGET_OBJECTS:kintsu_attribution_objects>)
 target_include_directories(kintsu_attribution_static INTERFACE .)

@@ -13,7 +13,13 @@ static const struct {
 } modules[] = {[MODULE_CUDA] = {"kintsu_cuda.so", "the CUDA toolkit", RTLD_LOCAL},
                [MODULE_MPI] = {"kintsu_mpi.so", "MPI", RTLD_GLOBAL}};
 
-/* This code is in the library, or in the command, whose bin/ lies beside lib/. dladdr names a
+static bool is_at(const char *folder, const char *relative, const char *file, char path[PATH_MAX]) {
+    return snprintf(path, PATH_MAX, "%s/%s%s", folder, relative, file) < PATH_MAX &&
+           access(path, F_OK) == 0;
+}
+
+/* This code is in the command, whose bin/ lies beside the modules' lib/, or in the library. That is
+ * among them, or once installed above their kintsu/lib/ (cmake/Layout.cmake). dladdr names a
  * program as it was typed, so that is looked up another way. */
 static bool find_file(const char *file, char path[PATH_MAX]) {
     Dl_info own;
@@ -21,9 +27,8 @@ static bool find_file(const char *file, char path[PATH_MAX]) {
     bool in_library = dladdr(modules, &own) && strstr(own.dli_fname, "libkintsu_attribution");
     if (!realpath(in_library ? own.dli_fname : "/proc/self/exe", folder)) return false;
     *strrchr(folder, '/') = '\0';
-    return snprintf(path, PATH_MAX, "%s/%s%s", folder, in_library ? "" : "../lib/", file) <
-               PATH_MAX &&
-           access(path, F_OK) == 0;
+    if (!in_library) return is_at(folder, "../lib/", file, path);
+    return is_at(folder, "", file, path) || is_at(folder, "kintsu/lib/", file, path);
 }
 
 kintsu_status module_symbol(enum module module, const char *name, const void **symbol) {

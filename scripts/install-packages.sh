@@ -1,5 +1,5 @@
 #!/bin/sh
-# install-packages.sh build|browser|lint|fuzz|bench|jemalloc
+# install-packages.sh build|browser|lint|fuzz|bench|jemalloc|deb|wheel|install|abi|aarch64
 # Installs what that job needs and this machine lacks. Does nothing if all is there.
 set -eu
 
@@ -13,8 +13,14 @@ lint) wanted="clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellch
 fuzz) wanted="clang:clang libclang-rt-dev" ;;
 bench) wanted="python3:python3" ;;
 jemalloc) wanted="autoconf:autoconf dpkg-dev:dpkg-source" ;;
+deb) wanted="dpkg-dev:dpkg-shlibdeps" ;;
+wheel) wanted="python3-venv" ;;
+install) wanted="ccache:ccache git:git mandoc:mandoc pkg-config:pkg-config zsh:zsh" ;;
+abi) wanted="abigail-tools:abidiff" ;;
+aarch64) wanted="gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc g++-aarch64-linux-gnu:aarch64-linux-gnu-g++
+                 libc6-dev-arm64-cross qemu-user:qemu-aarch64 python3-venv" ;;
 *)
-    echo "usage: $0 build|browser|lint|fuzz|bench|jemalloc" >&2
+    echo "usage: $0 build|browser|lint|fuzz|bench|jemalloc|deb|wheel|install|abi|aarch64" >&2
     exit 2
     ;;
 esac

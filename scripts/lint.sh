@@ -29,13 +29,13 @@ tidy() {
 }
 
 python_sources() {
-    $venv/bin/ruff check --quiet --no-cache bench examples python scripts tests &&
-        $venv/bin/ruff format --quiet --no-cache --diff bench examples python scripts tests &&
-        $venv/bin/mypy --cache-dir "$build/mypy" bench examples scripts python/kintsu
+    $venv/bin/ruff check --quiet --no-cache bench examples packaging python scripts tests &&
+        $venv/bin/ruff format --quiet --no-cache --diff bench examples packaging python scripts tests &&
+        $venv/bin/mypy --cache-dir "$build/mypy" bench examples packaging scripts python/kintsu
 }
 
 shell_scripts() {
-    shellcheck scripts/*.sh .ci/run
+    shellcheck scripts/*.sh .ci/run packaging/deb/prerm.in
 }
 
 failed=()

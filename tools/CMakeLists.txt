@@ -22,6 +22,7 @@ if(TARGET kintsu_preload)
   add_dependencies(kintsu_command kintsu_preload)
 endif()
 set_target_properties(kintsu_command PROPERTIES OUTPUT_NAME kintsu)
+kintsu_set_runpath(kintsu_command ${KINTSU_HOST_RUNPATH})
 
 # A sanitizer brings its own malloc.
 if(NOT KINTSU_SANITIZE)

@@ -27,3 +27,12 @@ if(NOT KINTSU_SANITIZE)
     -DCUDA_HEADER=${PROJECT_SOURCE_DIR}/include/kintsu/cuda_calls.h
     -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake)
 endif()
+
+# For `make test-install` and `make test-formats`.
+add_executable(leaking_app app.c)
+target_compile_options(leaking_app PRIVATE -g -O0)
+target_link_libraries(leaking_app PRIVATE ${CMAKE_DL_LIBS})
+
+# So that the warnings and the linters reach them.
+add_library(user_project OBJECT project/allocate.c project/attribute.c)
+target_link_libraries(user_project PRIVATE kintsu::kintsu)
