@@ -26,7 +26,8 @@ add_compile_options(-g -O1)
 file(GLOB fake_sources CONFIGURE_DEPENDS ${sources}/fake/*.c)
 add_library(cross_cuda SHARED ${fake_sources})
 target_link_libraries(cross_cuda PRIVATE kintsu_sim)
-target_link_options(cross_cuda PRIVATE LINKER:--version-script=${sources}/fake/exports.map,-Bsymbolic)
+target_link_options(cross_cuda PRIVATE
+  LINKER:--version-script=${sources}/fake/exports.map,-Bsymbolic,--hash-style=both)
 set_target_properties(cross_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 add_library(cross_library SHARED ${sources}/programs/library.c)

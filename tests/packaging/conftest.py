@@ -17,6 +17,8 @@ def prefix(tmp_path_factory):
 def cheap(tmp_path_factory):
     """The environment for a build without the toolkit. ccache sees the same paths in each."""
     return {
+        "CC": "cc",
+        "CXX": "c++",
         "CMAKE_ARGS": " ".join(CHEAP),
         "CMAKE_BUILD_PARALLEL_LEVEL": os.cpu_count(),
         "CMAKE_GENERATOR": "Unix Makefiles",
