@@ -1,5 +1,6 @@
 """Children, siblings, whole programs and their exits."""
 
+import re
 import sys
 
 import pytest
@@ -66,7 +67,8 @@ def test_forked_workers_can_drop_tensors_and_leave_ours_alone():
 @pytest.mark.kintsu_only
 def test_a_clean_exit_with_everything_alive():
     ended = on_kintsu(PROGRAMS / "exit_alive.py", status=7)
-    assert (ended.stdout, ended.stderr) == ("kintsu\n", "")
+    assert ended.stdout == "kintsu\n"
+    assert re.fullmatch(r"(kintsu: .* peaked at .*\nkintsu: served .*\n)?", ended.stderr)
 
 
 @pytest.mark.gpu
