@@ -25,7 +25,7 @@ static atomic_bool has_seen_peers;
 
 /* ---- Blocks ---- */
 
-/* Blocks do not overlap, so a single byte is equal to the block that holds it. */
+/* Blocks do not overlap, so a range is equal to any block that shares a byte with it. */
 static int by_address(const void *left, const void *right) {
     const struct foreign_block *a = &((const struct block *)left)->at;
     const struct foreign_block *b = &((const struct block *)right)->at;
@@ -33,12 +33,16 @@ static int by_address(const void *left, const void *right) {
     return a->addr - b->addr >= b->size;
 }
 
-static struct block *holding(uint64_t addr) {
+static struct block *overlapping(uint64_t addr, uint64_t size) {
     struct block key;
     key.at.addr = addr;
-    key.at.size = 1;
+    key.at.size = size;
     struct block **found = tfind(&key, &tree, by_address);
     return found ? *found : NULL;
+}
+
+static struct block *holding(uint64_t addr) {
+    return overlapping(addr, 1);
 }
 
 static bool insert(struct block *block) {
@@ -90,6 +94,14 @@ struct block *books_take(uint64_t addr, bool imported) {
     struct block *block = holding(addr);
     if (block && (block->at.addr != addr || (block->kind == BLOCK_IMPORTED) != imported))
         block = NULL;
+    if (block) take(block);
+    lock_release(&lock);
+    return block;
+}
+
+struct block *books_take_overlapping(uint64_t addr, uint64_t size) {
+    lock_acquire(&lock);
+    struct block *block = overlapping(addr, size);
     if (block) take(block);
     lock_release(&lock);
     return block;

@@ -56,6 +56,9 @@ bool books_find(uint64_t addr, struct block *copy);
 struct block *books_take(uint64_t addr, bool imported);
 void books_put_back(struct block *block);
 
+/* The same for a block of any kind that has a byte in the range. */
+struct block *books_take_overlapping(uint64_t addr, uint64_t size);
+
 /* Ends a record that was taken. A block that the program did not free stays on its caller's count.
  */
 void books_settle(struct block *block, bool was_freed);

@@ -34,13 +34,9 @@ static void note_usage(const struct context *context, bool now) {
 
 /* A block that CUDA freed unseen, as by a graph's node, gives way to the next in its place. */
 static void note_block(const struct block *block) {
-    struct block stale;
-    while (books_find(block->at.addr, &stale) ||
-           books_find(block->at.addr + block->at.size - 1, &stale)) {
-        struct block *taken = books_take(stale.at.addr, false);
-        if (!taken) break;
-        watch_free(taken);
-        books_settle(taken, true);
+    for (struct block *stale; (stale = books_take_overlapping(block->at.addr, block->at.size));) {
+        watch_free(stale);
+        books_settle(stale, true);
     }
     struct block *kept = books_add(block);
     if (kept) foreign_allocated(&kept->at);
