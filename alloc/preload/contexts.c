@@ -244,9 +244,10 @@ HOOK(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000, LEGACY, cuda_context pe
     cuda_result result = RETRIED(REAL(cuCtxEnablePeerAccess)(peer, flags));
     bool is_enabled = result == CUDA_OK || result == CUDA_PEER_ALREADY_ENABLED;
     if (!is_enabled || mode_wake() != MODE_SERVING || origin_has_observer() ||
-        !context_identify(peer, &owner) || !context_identify(NULL, &user) || open_to(&owner, &user))
+        !context_identify(peer, &owner) ||
+        (context_identify(NULL, &user) && open_to(&owner, &user)))
         return result;
-    say("cannot open device %d to device %d: %s", owner.device, user.device, kintsu_last_error());
+    say("cannot open device %d to its peer: %s", owner.device, kintsu_last_error());
     if (result == CUDA_OK) (void)REAL(cuCtxDisablePeerAccess)(peer);
     return CUDA_OUT_OF_MEMORY;
 }
