@@ -3,7 +3,9 @@
 #include "support/fixture.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 static const kintsu_device_stream default_stream = {0};
 
@@ -28,8 +30,11 @@ static char *open_shared(const struct shared *shared) {
     return base;
 }
 
+static const struct sim_config backed = {
+    .backed = true, .granularity = 64 * KIB, .capacity_bytes = 64 * MIB, .device_count = 2};
+
 static void start_backed(void) {
-    RESTART(.backed = true, .granularity = 64 * KIB, .capacity_bytes = 64 * MIB, .device_count = 2);
+    fixture_restart(backed);
 }
 
 /* Neither end lies on a page boundary. */
@@ -149,6 +154,124 @@ START_TEST(a_failure_at_any_step_leaks_nothing) {
     ck_assert_int_le(open_descriptors(), descriptors + 2);
 }
 
+static void share_open_and_close(void) {
+    char *block = take_tensor(default_stream, 100000, 0);
+    struct shared shared;
+    void *bases[2];
+    *block = 42;
+    STEP(kintsu_framework_share(block, shared.ticket, &shared.offset));
+    bases[0] = open_shared(&shared);
+    STEP(try_open(&shared, &bases[1]));
+    STEP(kintsu_enable_peer_access(0, 1));
+    ck_assert_uint_eq(place_of(bases[1]).access_mask, 3);
+    OK(kintsu_framework_capture_begin(0));
+    OK(kintsu_framework_close_shared(0, bases[1]));
+    REFUSED(kintsu_framework_close_shared(0, bases[1]), KINTSU_ERR_POINTER, "no shared memory");
+    OK(kintsu_framework_capture_end(0));
+    STEP(kintsu_trim(0, 0, NULL));
+    ck_assert(!is_mapped(bases[1]) && ((char *)bases[0])[shared.offset] == 42);
+}
+
+START_TEST(a_call_that_meets_a_fault_works_next_time) {
+    with_each_fault(backed, share_open_and_close);
+}
+
+START_TEST(a_ticket_opens_only_the_block_and_device_that_it_was_written_for) {
+    start_backed();
+    char *block = take_tensor(default_stream, 1000, 0);
+    struct shared shared = share(block);
+    void *base;
+    REFUSED(kintsu_framework_open_shared(7, shared.ticket, sizeof shared.ticket, &base),
+            KINTSU_ERR_ARGUMENT, "no device 7");
+    REFUSED(kintsu_framework_open_shared(0, shared.ticket, 3, &base), KINTSU_ERR_ARGUMENT,
+            "not a ticket");
+    struct shared bad = shared;
+    bad.ticket[offsetof(struct ticket, device) + 1] = 1;
+    REFUSED(try_open(&bad, &base), KINTSU_ERR_UNSUPPORTED, "did not arrive");
+    bad = shared;
+    memcpy(bad.ticket + offsetof(struct ticket, bytes), &(uint64_t){0}, sizeof(uint64_t));
+    REFUSED(try_open(&bad, &base), KINTSU_ERR_ARGUMENT, "damaged");
+    OK(kintsu_framework_free(block));
+    REFUSED(try_open(&shared, &base), KINTSU_ERR_POINTER, "has been freed");
+    REFUSED(ticket_write(block, true, &(struct ticket){0}, &bad.offset), KINTSU_ERR_POINTER,
+            "not in a live block");
+    struct shared heir = share(take_tensor(default_stream, 1000, 0));
+    REFUSED(try_open(&shared, &base), KINTSU_ERR_POINTER, "has been freed");
+    ck_assert(is_mapped(open_shared(&heir)));
+}
+
+START_TEST(a_lack_of_descriptors_is_named_and_passes) {
+    start_backed();
+    char *block = take_tensor(default_stream, 1000, 0);
+    struct shared shared;
+    void *base;
+    *block = 42;
+    struct rlimit before = limit_to(RLIMIT_NOFILE, 0);
+    kintsu_status status = kintsu_framework_share(block, shared.ticket, &shared.offset);
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
+    REFUSED(status, KINTSU_ERR_UNSUPPORTED, "Too many open files");
+    shared = share(block);
+    before = limit_to(RLIMIT_NOFILE, 0);
+    status = try_open(&shared, &base);
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
+    REFUSED(status, KINTSU_ERR_UNSUPPORTED, "Too many open files");
+    ck_assert(open_shared(&shared)[shared.offset] == 42);
+}
+
+START_TEST(a_reply_that_is_not_whole_leaves_no_descriptor_open) {
+    int ends[2];
+    int fd;
+    struct ticket_reply reply = {.page_bytes = _i > 0};
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends), 0);
+    int descriptors = open_descriptors();
+    if (_i < 2) ck_assert(ticket_send_reply(ends[0], &reply, ends[0]));
+    struct rlimit before = limit_to(RLIMIT_NOFILE, _i == 1 ? 0 : 256);
+    bool received = ticket_receive_reply(ends[1], &reply, &fd);
+    int error = errno;
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
+    const int errors[] = {ECONNRESET, EMFILE, EAGAIN};
+    ck_assert(!received && error == errors[_i]);
+    ck_assert_int_eq(open_descriptors(), descriptors);
+}
+
+START_TEST(a_receiver_that_hangs_up_does_not_stop_the_sender) {
+    start_backed();
+    char *block = take_tensor(default_stream, 1000, 0);
+    *block = 42;
+    struct shared shared = share(block);
+    struct ticket ticket;
+    struct sockaddr_un address;
+    memcpy(&ticket, shared.ticket, sizeof ticket);
+    socklen_t length = ticket_socket_address(&ticket, &address);
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    ck_assert_int_eq(connect(connection, (struct sockaddr *)&address, length), 0);
+    ck_assert_int_eq(close(connection), 0);
+    ck_assert(open_shared(&shared)[shared.offset] == 42);
+}
+
+/* As in a container whose profile forbids the call. */
+START_TEST(a_system_call_that_is_refused_is_named) {
+    static const struct {
+        long call;
+        const char *cause;
+    } cases[] = {{SYS_getrandom, "random bytes"},
+                 {SYS_bind, "cannot listen"},
+                 {SYS_listen, "cannot listen"},
+                 {SYS_sendto, "cannot ask"},
+                 {SYS_getsockopt, "another user"}};
+    start_backed();
+    char *block = take_tensor(default_stream, 1000, 0);
+    struct shared shared;
+    void *base;
+    if (!refuse_system_call(cases[_i].call, EPERM))
+        SKIP_TEST("system calls cannot be filtered here");
+    kintsu_status status = kintsu_framework_share(block, shared.ticket, &shared.offset);
+    uint64_t reservations = sim_counts(sim).reservations;
+    if (status == KINTSU_OK) status = try_open(&shared, &base);
+    REFUSED(status, KINTSU_ERR_UNSUPPORTED, cases[_i].cause);
+    ck_assert_uint_eq(sim_counts(sim).reservations, reservations);
+}
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("framework_share");
     TCase *tests = fixture_case("share");
@@ -157,6 +280,12 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_ticket_does_not_open_the_next_block_at_its_address);
     tcase_add_test(tests, a_bad_ticket_is_refused_by_its_cause);
     tcase_add_test(tests, a_failure_at_any_step_leaks_nothing);
+    tcase_add_test(tests, a_call_that_meets_a_fault_works_next_time);
+    tcase_add_test(tests, a_ticket_opens_only_the_block_and_device_that_it_was_written_for);
+    tcase_add_test(tests, a_lack_of_descriptors_is_named_and_passes);
+    tcase_add_loop_test(tests, a_reply_that_is_not_whole_leaves_no_descriptor_open, 0, 3);
+    tcase_add_test(tests, a_receiver_that_hangs_up_does_not_stop_the_sender);
+    tcase_add_loop_test(tests, a_system_call_that_is_refused_is_named, 0, 5);
     suite_add_tcase(suite, tests);
     return suite;
 }

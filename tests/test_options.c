@@ -1,6 +1,7 @@
 #include "support/fixture.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -194,6 +195,31 @@ START_TEST(another_option_leaves_a_devices_own_limit_alone) {
 }
 END_TEST
 
+START_TEST(a_path_that_is_too_long_is_refused) {
+    static char path[PATH_MAX + 1];
+    memset(path, 'a', PATH_MAX);
+    REFUSED(kintsu_set_option("record", path), KINTSU_ERR_OPTION, "too long");
+}
+END_TEST
+
+START_TEST(a_mistake_in_the_environment_stops_each_call_on_options) {
+    uint64_t value = 77;
+    ck_assert_int_eq(setenv("KINTSU_CONF", "limmit=1", 1), 0);
+    REFUSED(kintsu_get_option("limit", &value), KINTSU_ERR_OPTION, "limmit");
+    REFUSED(kintsu_set_option("limit", "1"), KINTSU_ERR_OPTION, "limmit");
+    REFUSED(kintsu_set_option("record", "never"), KINTSU_ERR_OPTION, "limmit");
+    ck_assert_uint_eq(value, 77);
+}
+END_TEST
+
+START_TEST(an_option_that_cannot_change_now_starts_no_recording) {
+    char path[8];
+    take(512);
+    REFUSED(kintsu_configure("record=never,sanitize=on"), KINTSU_ERR_OPTION, "sanitize");
+    ck_assert_str_eq(kintsu_recording_path(path, sizeof path), "");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("options");
     TCase *tests = fixture_case("options");
@@ -213,6 +239,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_start_only_option_cannot_change_once_a_device_is_in_use);
     tcase_add_test(tests, the_limit_option_trims_open_devices_and_binds_later_ones);
     tcase_add_test(tests, another_option_leaves_a_devices_own_limit_alone);
+    tcase_add_test(tests, a_path_that_is_too_long_is_refused);
+    tcase_add_test(tests, a_mistake_in_the_environment_stops_each_call_on_options);
+    tcase_add_test(tests, an_option_that_cannot_change_now_starts_no_recording);
     suite_add_tcase(suite, tests);
     return suite;
 }

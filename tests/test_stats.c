@@ -284,6 +284,67 @@ START_TEST(check_looks_at_every_device) {
 }
 END_TEST
 
+static void expect_wrong_pointer_found(void *place, const void *wrong, const char *cause) {
+    uint64_t right;
+    memcpy(&right, place, sizeof right);
+    memcpy(place, (const void *)&wrong, sizeof right);
+    REFUSED(kintsu_check(), KINTSU_ERR_CORRUPT, cause);
+    memcpy(place, &right, sizeof right);
+    OK(kintsu_check());
+}
+
+static struct span *span_of(const char *block) {
+    return table_get(&core_device(0)->blocks, (uintptr_t)block);
+}
+
+START_TEST(check_finds_damaged_links_tags_and_bins) {
+    char *blocks[6];
+    make_holes(blocks, 6, 4 * MIB);
+    struct span *block = span_of(blocks[1]);
+    struct span *hole = block->next;
+    struct span *gap = span_of(blocks[5])->next;
+    struct heap *heap = &core_device(0)->main_heaps[HEAP_LARGE];
+    struct span odd = {.size = 512, .hole.other_end = &odd};
+    expect_damage_found(&block->tag, SPAN_EDGE - SPAN_BLOCK, "kind < SPAN_EDGE");
+    expect_damage_found(&block->size, -block->size, "kind < SPAN_EDGE");
+    expect_wrong_pointer_found((void *)&block->prev->prev, block, "span->prev->next == span");
+    expect_wrong_pointer_found((void *)&hole->prev, hole, "span->next->prev == span");
+    expect_damage_found(&block->prev->addr, 512, "span_end(span->prev) == span->addr");
+    expect_damage_found(&gap->prev->tag, SPAN_GAP - SPAN_BLOCK, "!= SPAN_GAP");
+    expect_damage_found(&block->tag, tag_make(0, 2, 0), "device_shelf(dev, span)");
+    expect_damage_found(&block->tag, -tag_make(0, 1, 0), "device_shelf(dev, span)");
+    expect_damage_found(&heap->pages.count, UINT64_MAX, "next < heap->pages.count");
+    expect_damage_found(&heap->pages.items[heap->pages.count - 1].size, 512, "mapped_end ==");
+    struct span *first = heap->safe->bins.heads[bin_of(4 * MIB)];
+    expect_wrong_pointer_found((void *)&first->hole.other_end, &odd, "other_end == hole");
+    expect_damage_found(&hole->tag, tag_make(0, 0, 1), "epoch <=");
+    expect_wrong_pointer_found((void *)&hole->hole.bin_link, &odd.next, "bin_link == hole");
+    expect_wrong_pointer_found((void *)&hole->hole.bin_next, &odd, "bin_of(hole_size(next))");
+    expect_damage_found(&block->tag, -(uint64_t)SPAN_BLOCK, "!span_is_free_on(hole->prev");
+    expect_damage_found(&span_of(blocks[5])->tag, -(uint64_t)SPAN_BLOCK, "!span_is_free_on(last");
+}
+END_TEST
+
+START_TEST(check_finds_a_damaged_stitched_block) {
+    char *blocks[4];
+    make_holes(blocks, 4, 8 * MIB);
+    struct span *stitched = span_of(take(14 * MIB));
+    struct view *view = block_view(stitched);
+    struct span odd = {0};
+    expect_damage_found(&stitched->tag, SPAN_HELD - SPAN_BLOCK, "== SPAN_BLOCK");
+    expect_damage_found(&stitched->size, 512, "covered == view->offset + block->size");
+    expect_damage_found(&stitched->addr, 512, "entry &&");
+    expect_damage_found(&view->mapped_bytes, -(2 * MIB), "covered <= view->mapped_bytes");
+    expect_wrong_pointer_found((void *)&view->ranges[0].lent, &odd, "== SPAN_LENT");
+    struct notes notes = {0};
+    expect_wrong_pointer_found((void *)&span_of(take(1))->block.notes, &notes, "entry_is_flagged");
+    expect_damage_found(&core_device(0)->quarantined_count, 1, "blocks in quarantine");
+    view->lent_count++;
+    REFUSED(kintsu_check(), KINTSU_ERR_CORRUPT, "lent_count <= view->range_count");
+    view->lent_count--;
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("stats");
     TCase *tests = fixture_case("stats");
@@ -304,6 +365,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, check_names_a_running_total_that_is_off);
     tcase_add_test(tests, check_finds_damaged_spans_pages_and_views);
     tcase_add_test(tests, check_looks_at_every_device);
+    tcase_add_test(tests, check_finds_damaged_links_tags_and_bins);
+    tcase_add_test(tests, check_finds_a_damaged_stitched_block);
     suite_add_tcase(suite, tests);
     return suite;
 }

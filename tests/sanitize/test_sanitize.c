@@ -269,6 +269,36 @@ START_TEST(the_sanitizer_knows_exactly_the_live_blocks) {
     ck_assert_uint_gt(stats().allocations, 500);
 }
 
+static void allocate_around_a_reset(void) {
+    turn_on();
+    kintsu_pool pool;
+    char *block = step_take_on(NULL, 1000);
+    ck_assert(is_exactly_allowed(block, 1000));
+    OK(kintsu_free_async(block, NULL));
+    OK(kintsu_pool_create(0, &pool));
+    OK(kintsu_free(TAKE(.size = 1000, .pool = pool)));
+    OK(kintsu_pool_release(pool));
+    sim_device_reset(sim, 0);
+    STEP(kintsu_reserve(0, 2 * MIB));
+    block = step_take_on(NULL, 2000);
+    ck_assert(is_exactly_allowed(block, 2000));
+    STEP(kintsu_free(block));
+    STEP(kintsu_trim(0, 0, NULL));
+    ck_assert_uint_eq(sanitizer_counts().heaps + sim_counts(sim).handles, 0);
+}
+
+START_TEST(a_call_that_meets_a_fault_works_next_time) {
+    with_each_fault((struct sim_config){0}, allocate_around_a_reset);
+}
+
+START_TEST(peer_access_is_left_to_cuda) {
+    RESTART(.device_count = 2);
+    turn_on();
+    char *block = take(1000);
+    OK(kintsu_enable_peer_access(0, 1));
+    ck_assert_uint_eq(place_of(block).access_mask, 1);
+}
+
 Suite *test_suite(void) {
     TCase *tests = fixture_case("sanitize");
     tcase_add_checked_fixture(tests, turn_on, expect_no_complaints);
@@ -290,6 +320,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, without_a_sanitizer_it_says_so_and_goes_on, 0, 3);
     tcase_add_test(tests, with_the_option_off_the_sanitizer_hears_nothing);
     tcase_add_loop_test(tests, the_sanitizer_knows_exactly_the_live_blocks, 0, 24);
+    tcase_add_test(tests, a_call_that_meets_a_fault_works_next_time);
+    tcase_add_test(tests, peer_access_is_left_to_cuda);
     Suite *suite = suite_create("sanitize");
     suite_add_tcase(suite, tests);
     return suite;

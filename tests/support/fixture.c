@@ -1,6 +1,7 @@
 #include "fixture.h"
 
-#include "bits.h"
+#undef fail /* Check's. */
+#include "core.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -99,6 +100,78 @@ void expect_no_build_up(void (*step)(kintsu_stream), kintsu_stream stream, int r
     ck_assert_uint_le(late.bytes, early.bytes + early.bytes / 4);
 }
 
+/* Records come in chunks, so few requests for one could fail. A fault on the host therefore comes
+ * with only `spare_spans` left over, which decides how far into a call they last. */
+static const struct fault {
+    bool on_host, persists;
+    int spare_spans;
+} FAULTS[] = {{false, false, 0}, {false, true, 0}, {true, false, 0}, {true, true, 8}};
+
+static struct sweep {
+    struct fault fault;
+    uint64_t target_step, nth;
+    uint64_t step, met, failures;
+    uint64_t requested; /* Before the target step. */
+} sweep;
+
+static void keep_spares(struct slab *slab, int count) {
+    struct slab_spare **link = &slab->spares;
+    while (*link && count--)
+        link = &(*link)->next;
+    *link = NULL;
+}
+
+static uint64_t requested_in_all(void) {
+    uint64_t requested = 0;
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1)
+        requested += core_device(lowest_bit(mask))->requested;
+    return requested;
+}
+
+void step_begin(void) {
+    if (++sweep.step != sweep.target_step) return;
+    sweep.requested = requested_in_all();
+    if (!sweep.fault.on_host) {
+        (void)sim_fail_at(sim, sweep.nth, sweep.fault.persists);
+        return;
+    }
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        keep_spares(&core_device(lowest_bit(mask))->spans, sweep.fault.spare_spans);
+        keep_spares(&core_device(lowest_bit(mask))->notes, 0);
+    }
+    (void)host_fail_at(sweep.nth, sweep.fault.persists);
+}
+
+bool step_failed(kintsu_status status, const char *file, int line) {
+    bool is_target = sweep.step == sweep.target_step;
+    if (is_target) sweep.met = sim_fail_at(sim, 0, false) + host_fail_at(0, false);
+    if (!is_target || !sweep.met || status == KINTSU_OK) {
+        expect_status(status, KINTSU_OK, "", file, line);
+        return false;
+    }
+    expect_status(status, status, sweep.fault.on_host ? "host memory" : " failed", file, line);
+    expect_status(kintsu_check(), KINTSU_OK, "", file, line);
+    if (requested_in_all() != sweep.requested)
+        ck_abort_msg("%s:%d: a call that failed changed the live blocks", file, line);
+    sweep.failures++;
+    return true;
+}
+
+void with_each_fault(struct sim_config config, void (*scenario)(void)) {
+    sweep.failures = 0;
+    for (int i = 0; i < COUNT_OF(FAULTS); i++) {
+        sweep = (struct sweep){FAULTS[i], .target_step = 1, .nth = 1, .failures = sweep.failures};
+        do {
+            fixture_restart(config);
+            sweep.step = sweep.met = 0;
+            scenario();
+            sweep.nth = sweep.met ? sweep.nth + 1 : 1;
+            sweep.target_step += !sweep.met;
+        } while (sweep.target_step <= sweep.step);
+    }
+    ck_assert_uint_gt(sweep.failures, 0);
+}
+
 kintsu_stream new_stream(int kind) {
     if (kind == LEGACY) return NULL;
     if (kind == PER_THREAD) return STREAM_PER_THREAD;
@@ -169,6 +242,25 @@ void make_holes(char **blocks, int count, size_t size) {
         blocks[i] = take(size);
     for (int i = 0; i < count; i += 2)
         OK(kintsu_free(blocks[i]));
+}
+
+char *step_take(kintsu_request request) {
+    void *block;
+    request.struct_size = sizeof request;
+    STEP(kintsu_allocate(&block, &request));
+    use(request.stream, remember(block));
+    return block;
+}
+
+char *step_take_on(kintsu_stream stream, size_t size) {
+    return STEP_TAKE(.flags = KINTSU_REQUEST_ASYNC, .size = size, .stream = stream);
+}
+
+char *step_take_tensor(kintsu_device_stream stream, size_t size, uint64_t pool) {
+    void *block;
+    STEP(kintsu_framework_allocate(&block, size, &stream, (kintsu_pool_name){0, pool}));
+    use(stream.handle, remember(block));
+    return block;
 }
 
 kintsu_stats stats_of(int device) {

@@ -40,6 +40,18 @@ void expect_sheet(kintsu_sheet found, kintsu_sheet lines, const char *file, int 
  * must peak no more than a quarter higher in the second half. A leak doubles them. */
 void expect_no_build_up(void (*step)(kintsu_stream), kintsu_stream stream, int rounds);
 
+/* Runs `scenario` on a new simulator for each driver call and each host allocation of each of its
+ * STEPs, and makes that one fail. A step must then succeed anyway, or else name the cause, leave
+ * the live blocks alone and succeed when it is repeated. Some step must fail. */
+void with_each_fault(struct sim_config config, void (*scenario)(void));
+
+void step_begin(void);
+bool step_failed(kintsu_status status, const char *file, int line);
+#define STEP(call)                                                                                 \
+    do                                                                                             \
+        step_begin();                                                                              \
+    while (step_failed(call, __FILE__, __LINE__))
+
 /* ---- Streams ---- */
 
 enum stream_kind {
@@ -78,6 +90,12 @@ char *leave_pending(kintsu_stream stream, size_t size);
 
 /* Allocates `count` blocks in a row, and frees those with an even index. */
 void make_holes(char **blocks, int count, size_t size);
+
+/* take_as and take_tensor as a STEP. Work on the block is queued on its stream. */
+char *step_take(kintsu_request request);
+#define STEP_TAKE(...) step_take((kintsu_request){__VA_ARGS__})
+char *step_take_on(kintsu_stream stream, size_t size);
+char *step_take_tensor(kintsu_device_stream stream, size_t size, uint64_t pool);
 
 /* ---- Looking ---- */
 

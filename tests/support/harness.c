@@ -1,9 +1,13 @@
 #include "harness.h"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define EXIT_ALL_SKIPPED 77
@@ -19,6 +23,25 @@ void harness_skip(const char *what, const char *why) {
     (void)printf("SKIPPED %s: %s\n", what, why);
     (void)fflush(stdout);
     atomic_fetch_add(skip_count, 1);
+}
+
+bool refuse_system_call(long number, int error) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (unsigned)error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+                 &(struct sock_fprog){COUNT_OF(steps), steps}) == 0;
+}
+
+struct rlimit limit_to(int resource, rlim_t most) {
+    struct rlimit before;
+    if (getrlimit((__rlimit_resource_t)resource, &before) != 0 ||
+        setrlimit((__rlimit_resource_t)resource, &(struct rlimit){most, before.rlim_max}) != 0)
+        ck_abort_msg("cannot lower a limit");
+    return before;
 }
 
 int main(void) {

@@ -8,6 +8,8 @@
 
 #include <check.h>
 #include <stdbool.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,6 +25,13 @@ void harness_skip(const char *what, const char *why);
 /* Asks nothing of CUDA, which the tests' processes could not use after their parent had. */
 bool harness_has_gpu(void);
 
+/* From now on, the system call fails with `error` on this thread and those that it starts. False
+ * where that cannot be arranged. */
+bool refuse_system_call(long number, int error);
+
+/* Lowers a soft limit of the process, and gives what to put back. */
+struct rlimit limit_to(int resource, rlim_t most);
+
 #ifdef __cplusplus
 }
 #endif
@@ -35,6 +44,12 @@ bool harness_has_gpu(void);
     do {                                                                                           \
         harness_skip(tcase_name(), why);                                                           \
         return;                                                                                    \
+    } while (0)
+
+#define REFUSE_OR_SKIP(call, error)                                                                \
+    do {                                                                                           \
+        if (!refuse_system_call(SYS_##call, error))                                                \
+            SKIP_TEST("system calls cannot be filtered here");                                     \
     } while (0)
 
 #endif

@@ -15,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -783,6 +784,219 @@ START_TEST(a_rank_has_its_number_in_the_name) {
 }
 END_TEST
 
+/* ---- A framework's blocks ---- */
+
+static const char site_of_source[] = "train.py:1";
+static const uint32_t *depth_of_stack;
+
+static void locate_in_source(const void **site, const void **stack) {
+    *site = site_of_source;
+    *stack = depth_of_stack;
+}
+
+static const char *describe_source(const void *site) {
+    return site == site_of_source ? site_of_source : NULL;
+}
+
+static bool read_source(const void *stack, uint32_t index, kintsu_frame *frame) {
+    *frame = (kintsu_frame){.key = index, .file = "train.py", .function = "", .line = index + 1};
+    return index < *(const uint32_t *)stack;
+}
+
+START_TEST(a_frameworks_stacks_and_frames_are_each_written_once) {
+    static const kintsu_site_source source = {locate_in_source, describe_source, read_source};
+    static const uint32_t depths[] = {2, 1000};
+    kintsu_device_stream stream = {new_stream(PLAIN), 0, true};
+    char text[16];
+    kintsu_framework_set_site_source(&source);
+    (void)take_tensor(stream, 50, 0);
+    depth_of_stack = &depths[0];
+    const void *site = lookup(take_tensor(stream, 100, 0)).site;
+    ck_assert_str_eq(kintsu_describe_site(site, text, sizeof text), site_of_source);
+    OK(kintsu_recording_start(FILE_NAME));
+    char *pooled = take_tensor((kintsu_device_stream){0}, 200, 1);
+    const struct playback *played = play_to_the_present(FILE_NAME);
+    ck_assert(played->counts[RECORD_STACK] == 1 && played->counts[RECORD_PYTHON_FRAME] == 2);
+
+    depth_of_stack = &depths[1];
+    OK(kintsu_framework_free(pooled));
+    OK(kintsu_framework_revive(pooled, 300, &(kintsu_device_stream){0}, (kintsu_pool_name){0, 1}));
+    played = play_to_the_present(FILE_NAME);
+    ck_assert_uint_eq(played->last[RECORD_ALLOCATE].fields[1], 300);
+    ck_assert_uint_eq(played->last[RECORD_STACK].count, RECORD_MAX_FRAMES);
+    ck_assert_uint_eq(played->counts[RECORD_PYTHON_FRAME], RECORD_MAX_FRAMES);
+
+    void *ptr;
+    depth_of_stack = NULL;
+    if (_i) stream = (kintsu_device_stream){0};
+    REFUSED(kintsu_framework_allocate(&ptr, 100 * GIB, &stream, (kintsu_pool_name){0}),
+            KINTSU_ERR_NO_MEMORY, "");
+    played = play(FILE_NAME);
+    ck_assert(played->last[RECORD_FAIL].fields[0] == 100 * GIB &&
+              !played->last[RECORD_FAIL].fields[1]);
+    ck_assert_uint_eq(played->counts[RECORD_NATIVE_FRAME], 0);
+}
+END_TEST
+
+START_TEST(a_site_in_no_module_keeps_its_address) {
+    OK(kintsu_set_option("record_depth", "1"));
+    OK(kintsu_recording_start(FILE_NAME));
+    (void)TAKE(.size = 1, .site = (void *)0x1234);
+    const uint64_t *frame = play(FILE_NAME)->last[RECORD_NATIVE_FRAME].fields;
+    ck_assert(frame[0] == 0 && frame[1] == 0x1234);
+}
+END_TEST
+
+/* ---- Systems that refuse ---- */
+
+START_TEST(a_file_system_that_lacks_a_call_still_gets_a_whole_recording) {
+    static const int refusals[][2] = {{SYS_fallocate, EOPNOTSUPP},
+                                      {SYS_fallocate, ENODEV},
+                                      {SYS_fstatfs, ENOSYS},
+                                      {SYS_flock, ENOLCK},
+                                      {SYS_madvise, EINVAL}};
+    void *blocks[20] = {0};
+    if (!refuse_system_call(refusals[_i][0], refusals[_i][1]))
+        SKIP_TEST("system calls cannot be filtered here");
+    OK(kintsu_set_option("record_limit", "0"));
+    OK(kintsu_recording_start(FILE_NAME));
+    (void)churn(1, 100, blocks, COUNT_OF(blocks));
+    OK(kintsu_recording_stop());
+    ck_assert_int_eq(play_to_the_present(FILE_NAME)->end, RECORDS_WHOLE);
+}
+END_TEST
+
+START_TEST(without_locks_a_file_that_exists_is_left_alone) {
+    write_file(FILE_NAME, "");
+    REFUSE_OR_SKIP(flock, ENOLCK);
+    OK(kintsu_recording_start(FILE_NAME));
+    ck_assert_str_eq(recorded_name(), "run.1.kintsu");
+    ck_assert_uint_eq(size_of(FILE_NAME), 0);
+}
+END_TEST
+
+START_TEST(a_start_that_cannot_write_says_why_and_requests_go_on) {
+    /* A write that "fails" with no error has written nothing. */
+    static const int refusals[][3] = {
+        {SYS_pwrite64, EDQUOT, EDQUOT}, {SYS_pwrite64, 0, ENOSPC}, {SYS_ftruncate, EROFS, EROFS}};
+    OK(kintsu_recording_start(FILE_NAME));
+    OK(kintsu_recording_stop());
+    if (!refuse_system_call(refusals[_i][0], refusals[_i][1]))
+        SKIP_TEST("system calls cannot be filtered here");
+    REFUSED(kintsu_recording_start(FILE_NAME), KINTSU_ERR_FILE, strerror(refusals[_i][2]));
+    (void)take(1000);
+    REFUSED(kintsu_recording_snapshot(), KINTSU_ERR_STALE, "no recording");
+}
+END_TEST
+
+START_TEST(a_limit_below_the_header_refuses_the_start_and_raises_no_signal) {
+    struct rlimit before = limit_to(RLIMIT_FSIZE, 4);
+    kintsu_status status = kintsu_recording_start(FILE_NAME);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
+    REFUSED(status, KINTSU_ERR_FILE, strerror(EFBIG));
+}
+END_TEST
+
+START_TEST(a_driver_that_fails_costs_a_snapshot_only_the_drivers_figures) {
+    (void)take(1000);
+    OK(kintsu_recording_start(FILE_NAME));
+    uint64_t usages = play(FILE_NAME)->counts[RECORD_USAGE];
+    (void)sim_fail_at(sim, 1, true);
+    OK(kintsu_recording_snapshot());
+    ck_assert_uint_gt(sim_fail_at(sim, 0, false), 0);
+    const struct playback *played = play(FILE_NAME);
+    ck_assert(played->last[RECORD_SNAPSHOT].fields[3] == 1000 &&
+              played->counts[RECORD_USAGE] == usages);
+}
+END_TEST
+
+START_TEST(a_later_handler_of_bus_errors_stays_through_a_stop_and_a_start) {
+    start_in_mode(true);
+    ck_assert(signal(SIGBUS, exit_with_42) != SIG_ERR);
+    OK(kintsu_recording_stop());
+    start_in_mode(true);
+    ck_assert(signal(SIGBUS, SIG_DFL) == exit_with_42);
+}
+END_TEST
+
+/* ---- Awkward paths ---- */
+
+START_TEST(a_path_that_cannot_be_used_is_named_in_advance) {
+    static char long_path[PATH_MAX - 1];
+    char path[PATH_MAX];
+    memset(long_path, 'a', sizeof long_path - 1);
+    write_file("notes", "a text that is longer than the header of a recording");
+    ck_assert_int_eq(mkfifo("pipe", 0600), 0);
+    REFUSED(kintsu_recording_start(NULL), KINTSU_ERR_ARGUMENT, "needs a path");
+    REFUSED(record_check_path("notes", path), KINTSU_ERR_FILE, "is not a recording");
+    REFUSED(record_check_path("pipe", path), KINTSU_ERR_FILE, "is not a recording");
+    REFUSED(record_check_path("no/such", path), KINTSU_ERR_FILE, "No such file");
+    REFUSED(record_check_path(long_path, path), KINTSU_ERR_FILE, "cannot record to aaa");
+    REFUSED(kintsu_recording_start(long_path), KINTSU_ERR_FILE, "cannot record to aaa");
+    write_file("empty", "");
+    OK(record_check_path("empty", path));
+    OK(record_check_path("new", path));
+    ck_assert(*path == '/' && access(path, F_OK) != 0);
+    OK(kintsu_configure("record=%x1%1x"));
+    (void)take(1);
+    ck_assert_str_eq(recorded_name(), "%x1%1x");
+    ck_assert_str_eq(kintsu_recording_path(NULL, 8), "");
+    ck_assert_str_eq(kintsu_recording_path(long_path, 0), "");
+}
+END_TEST
+
+START_TEST(a_folder_that_has_been_removed_is_named) {
+    ck_assert(mkdir("gone", 0700) == 0 && chdir("gone") == 0 && rmdir("../gone") == 0);
+    REFUSED(kintsu_recording_start(FILE_NAME), KINTSU_ERR_FILE, "No such file");
+}
+END_TEST
+
+START_TEST(a_numbered_name_that_is_no_recording_is_passed_over) {
+    int held = open(FILE_NAME, O_RDWR | O_CREAT, 0600);
+    ck_assert_int_eq(flock(held, LOCK_EX), 0);
+    write_file("run.1.kintsu", "precious");
+    OK(kintsu_recording_start(FILE_NAME));
+    ck_assert_str_eq(recorded_name(), "run.2.kintsu");
+    ck_assert_uint_eq(size_of("run.1.kintsu"), 8);
+}
+END_TEST
+
+START_TEST(a_rank_that_is_no_number_or_has_no_size_is_ignored) {
+    const char *const ranks[] = {"", "first", "3"};
+    ck_assert(setenv("RANK", ranks[_i], 1) == 0 && (_i == 2 || setenv("WORLD_SIZE", "8", 1) == 0));
+    OK(kintsu_recording_start(FILE_NAME));
+    ck_assert_str_eq(recorded_name(), FILE_NAME);
+}
+END_TEST
+
+START_TEST(a_new_file_leaves_alone_what_has_the_name_of_the_earlier_part) {
+    write_file("run.earlier.kintsu", "precious");
+    OK(kintsu_set_option("record_limit", "1KiB"));
+    OK(kintsu_recording_start(FILE_NAME));
+    capture_stderr();
+    fill_a_few_files();
+    ASSERT_HAS(captured_stderr(), "ends here");
+    REFUSED(kintsu_recording_stop(), KINTSU_ERR_FILE, strerror(EEXIST));
+    ck_assert_uint_eq(size_of("run.earlier.kintsu"), 8);
+}
+END_TEST
+
+START_TEST(a_signal_after_the_recording_has_broken_says_why_there_is_no_snapshot) {
+    OK(kintsu_free(take(1000)));
+    OK(kintsu_recording_start(FILE_NAME));
+    capture_stderr();
+    (void)host_fail_at(1, false);
+    (void)take(1000);
+    off_t said = lseek(2, 0, SEEK_END);
+    ck_assert_int_eq(raise(SIGUSR1), 0);
+    for (int i = 0; i < 20000 && lseek(2, 0, SEEK_END) == said; i++)
+        (void)usleep(1000);
+    const char *text = captured_stderr();
+    ASSERT_HAS(text, "no snapshot: cannot record");
+    REFUSED(kintsu_recording_stop(), KINTSU_ERR_HOST_MEMORY, "cannot record");
+}
+END_TEST
+
 static void enter_own_folder(void) {
     char folder[] = "test-XXXXXX";
     ck_assert(mkdtemp(folder) && chdir(folder) == 0);
@@ -832,6 +1046,20 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_bad_path_in_the_environment_fails_the_first_request);
     tcase_add_test(tests, only_a_later_run_replaces_a_recording);
     tcase_add_loop_test(tests, a_rank_has_its_number_in_the_name, 0, 2);
+    tcase_add_loop_test(tests, a_frameworks_stacks_and_frames_are_each_written_once, 0, 2);
+    tcase_add_test(tests, a_site_in_no_module_keeps_its_address);
+    tcase_add_loop_test(tests, a_file_system_that_lacks_a_call_still_gets_a_whole_recording, 0, 5);
+    tcase_add_test(tests, without_locks_a_file_that_exists_is_left_alone);
+    tcase_add_loop_test(tests, a_start_that_cannot_write_says_why_and_requests_go_on, 0, 3);
+    tcase_add_test(tests, a_limit_below_the_header_refuses_the_start_and_raises_no_signal);
+    tcase_add_test(tests, a_driver_that_fails_costs_a_snapshot_only_the_drivers_figures);
+    tcase_add_test(tests, a_later_handler_of_bus_errors_stays_through_a_stop_and_a_start);
+    tcase_add_test(tests, a_path_that_cannot_be_used_is_named_in_advance);
+    tcase_add_test(tests, a_folder_that_has_been_removed_is_named);
+    tcase_add_test(tests, a_numbered_name_that_is_no_recording_is_passed_over);
+    tcase_add_loop_test(tests, a_rank_that_is_no_number_or_has_no_size_is_ignored, 0, 3);
+    tcase_add_test(tests, a_new_file_leaves_alone_what_has_the_name_of_the_earlier_part);
+    tcase_add_test(tests, a_signal_after_the_recording_has_broken_says_why_there_is_no_snapshot);
     Suite *suite = suite_create("recorder");
     suite_add_tcase(suite, tests);
     return suite;
