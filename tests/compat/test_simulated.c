@@ -2,9 +2,12 @@
 #include "fake_runtime.h"
 
 #include "compat.h"
+#include "framework/framework.h"
+#include "gate.h"
 #include "kit.h"
 #include "site.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -190,6 +193,166 @@ START_TEST(without_room_a_site_is_its_address) {
 }
 END_TEST
 
+/* ---- A runtime whose calls fail ---- */
+
+static unsigned fault_in(void) {
+    return cudaErrorIllegalAddress;
+}
+
+/* The runtime's table, with one function that fails. */
+#define BROKEN(name) broken_at(offsetof(kintsu_cuda, name))
+
+static const kintsu_cuda *broken_at(size_t offset) {
+    static kintsu_cuda cuda;
+    cuda = *kintsu_cuda_runtime();
+    memcpy((char *)&cuda + offset, &(unsigned (*)(void)){fault_in}, sizeof &fault_in);
+    return &cuda;
+}
+
+START_TEST(a_runtime_that_cannot_start_or_name_its_pools_gets_the_request) {
+    const size_t offsets[] = {offsetof(kintsu_cuda, get_device), offsetof(kintsu_cuda, set_device),
+                              offsetof(kintsu_cuda, device_get_mem_pool),
+                              offsetof(kintsu_cuda, device_get_default_mem_pool)};
+    void *ptr;
+    CUDA(kintsu_cuda_malloc_async(broken_at(offsets[_i]), &ptr, 100, cudaStreamLegacy, NULL, 0));
+    ck_assert(ptr && !is_kintsus(ptr));
+}
+END_TEST
+
+START_TEST(a_free_that_cannot_wait_gives_cudas_error_and_keeps_the_block) {
+    void *ptr;
+    CUDA(cudaMalloc(&ptr, 100));
+    (void)sim_fail_at(fake.sim, 2, false);
+    ck_assert_int_eq(cudaFree(ptr), cudaErrorUnknown);
+    sim_use_private_context(fake.sim);
+    cudaStream_t stream = new_stream();
+    ck_assert_int_eq(kintsu_cuda_free(BROKEN(device_synchronize), ptr), fault_in());
+    ck_assert_int_eq(kintsu_cuda_free_async(BROKEN(stream_is_capturing), ptr, stream), fault_in());
+    ck_assert_int_eq(kintsu_cuda_free_async(BROKEN(stream_synchronize), ptr, stream), fault_in());
+    ck_assert(is_kintsus(ptr));
+}
+END_TEST
+
+START_TEST(a_capture_survives_frees_and_requests_that_fail) {
+    void *ptrs[3];
+    cudaGraph_t graph;
+    cudaStream_t stream = new_stream();
+    for (int i = 0; i < COUNT_OF(ptrs); i++)
+        CUDA(cudaMalloc(&ptrs[i], 100));
+    CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    ck_assert_int_eq(kintsu_cuda_free(BROKEN(thread_exchange_stream_capture_mode), ptrs[0]),
+                     fault_in());
+    FAILS(cudaFreeAsync(ptrs[0], stream), cudaErrorInvalidValue);
+    ck_assert(sim_set_outside_bytes(fake.sim, 0, GIB - stats_now().now.reserved));
+    CUDA(cudaFree(ptrs[1]));
+    ck_assert_int_eq(kintsu_cuda_malloc_async(BROKEN(thread_exchange_stream_capture_mode), &ptrs[0],
+                                              GIB, new_stream(), NULL, 0),
+                     cudaErrorMemoryAllocation);
+    CUDA(cudaSetDevice(1));
+    ck_assert_int_eq(kintsu_cuda_free(BROKEN(set_device), ptrs[2]), fault_in());
+    CUDA(cudaStreamEndCapture(stream, &graph));
+    sim_graph_destroy((struct sim_graph *)graph);
+}
+END_TEST
+
+static void *allocate_on_this_thread(void *ptr) {
+    cuda_must(cudaMalloc(ptr, 100));
+    return NULL;
+}
+
+START_TEST(a_capture_keeps_out_only_its_own_thread_and_ends_with_a_reset_of_its_device) {
+    void *ptr;
+    pthread_t thread;
+    const kintsu_cuda *cuda = kintsu_cuda_runtime();
+    cudaStream_t stream = new_stream();
+    kintsu_cuda_capture_may_have_ended(stream);
+    kintsu_cuda_capture_may_begin(cuda, cudaStreamLegacy);
+    for (uint64_t nth = 1; nth <= 2; nth++) {
+        (void)host_fail_at(nth, false);
+        kintsu_cuda_capture_may_begin(cuda, stream);
+    }
+    (void)sim_fail_at(fake.sim, 1, false);
+    kintsu_cuda_capture_may_begin(cuda, stream);
+    ck_assert(!any_gate_is_shut());
+    kintsu_cuda_capture_may_begin(cuda, stream);
+    (void)sim_fail_at(fake.sim, 1, false);
+    kintsu_cuda_capture_may_have_ended(stream);
+    ck_assert(!any_gate_is_shut());
+
+    kintsu_cuda_capture_may_begin(cuda, stream);
+    ck_assert(!pthread_create(&thread, NULL, allocate_on_this_thread, (void *)&ptr) &&
+              !pthread_join(thread, NULL));
+    ck_assert(is_kintsus(ptr));
+    CUDA(cudaSetDevice(1));
+    CUDA(cudaDeviceReset());
+    ck_assert(gate_is_shut(0) && is_kintsus(ptr));
+    CUDA(cudaSetDevice(0));
+    CUDA(cudaDeviceReset());
+    ck_assert(!any_gate_is_shut() && !is_kintsus(ptr));
+}
+END_TEST
+
+START_TEST(a_reset_that_meets_a_fault_still_frees_everything) {
+    for (uint64_t nth = 2; nth < 12; nth++) {
+        void *ptr;
+        CUDA(cudaMalloc(&ptr, 100));
+        (void)sim_fail_at(fake.sim, nth, true);
+        CUDA(cudaDeviceReset());
+        ck_assert_uint_eq(stats_now().now.reserved, 0);
+    }
+    ck_assert_int_eq(kintsu_cuda_device_reset(BROKEN(device_reset)), fault_in());
+}
+END_TEST
+
+START_TEST(peer_access_that_cannot_cover_kintsus_memory_fails) {
+    void *ptr;
+    cudaMemPool_t pools[2];
+    const kintsu_cuda *cuda = kintsu_cuda_runtime();
+    CUDA(cudaMalloc(&ptr, 100));
+    CUDA(cudaSetDevice(1));
+    (void)sim_fail_at(fake.sim, 1, false);
+    ck_assert_int_eq(cudaDeviceEnablePeerAccess(0, 0), cudaErrorUnknown);
+    ck_assert_int_eq(kintsu_cuda_enable_peer_access(BROKEN(get_device), 0, 0),
+                     cudaErrorPeerAccessAlreadyEnabled);
+    (void)cudaGetLastError();
+    CUDA(cudaDeviceGetDefaultMemPool(&pools[0], 0));
+    CUDA(cudaMemPoolCreate(&pools[1], NULL));
+    CUDA(kintsu_cuda_pool_opened(cuda, pools[1], 1));
+    CUDA(kintsu_cuda_pool_opened(BROKEN(device_get_default_mem_pool), pools[0], 1));
+    ck_assert_uint_eq(access_mask(ptr), 1);
+    CUDA(cudaDeviceGetDefaultMemPool(&pools[1], 1));
+    (void)host_fail_at(1, false);
+    FAILS(kintsu_cuda_pool_opened(cuda, pools[1], 0), cudaErrorMemoryAllocation);
+}
+END_TEST
+
+/* Under the preload library, with a mistake in the options, and with a recording that fails. */
+START_TEST(where_kintsu_stands_aside_the_calls_on_devices_are_cudas) {
+    const char *const options[] = {"", "limmit=1", "record=/no/such/folder"};
+    void *ptr;
+    size_t sizes[2];
+    cudaGraph_t graph;
+    cudaMemPool_t pool;
+    compat_defers = _i == 0;
+    ck_assert(setenv("KINTSU_CONF", options[_i], 1) == 0 && close(STDERR_FILENO) == 0);
+    cudaStream_t stream = new_stream();
+    CUDA(cudaMallocAsync(&ptr, 100, stream));
+    ck_assert_int_eq(fake.allocations, 1);
+    CUDA(cudaMemGetInfo(&sizes[0], &sizes[1]));
+    ck_assert_uint_eq(sizes[0], GIB);
+    ck_assert_int_eq(kintsu_cuda_mem_get_info(BROKEN(mem_get_info), sizes, sizes), fault_in());
+    CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    ck_assert(!any_gate_is_shut());
+    CUDA(cudaStreamEndCapture(stream, &graph));
+    sim_graph_destroy((struct sim_graph *)graph);
+    CUDA(cudaDeviceEnablePeerAccess(1, 0));
+    CUDA(cudaDeviceGetDefaultMemPool(&pool, 0));
+    CUDA(kintsu_cuda_pool_opened(kintsu_cuda_runtime(), pool, 1));
+    CUDA(cudaDeviceReset());
+    ck_assert_uint_eq(kintsu_framework_devices(), 0);
+}
+END_TEST
+
 void add_simulated_tests(Suite *suite) {
     TCase *tests = compat_case("simulated");
     tcase_add_test(tests, a_request_gives_the_thread_a_context);
@@ -204,5 +367,14 @@ void add_simulated_tests(Suite *suite) {
     tcase_add_test(tests, under_the_preload_library_calls_go_to_cuda_with_their_site);
     tcase_add_test(tests, a_site_keeps_a_copy_of_its_file);
     tcase_add_test(tests, without_room_a_site_is_its_address);
+    tcase_add_loop_test(tests, a_runtime_that_cannot_start_or_name_its_pools_gets_the_request, 0,
+                        4);
+    tcase_add_test(tests, a_free_that_cannot_wait_gives_cudas_error_and_keeps_the_block);
+    tcase_add_test(tests, a_capture_survives_frees_and_requests_that_fail);
+    tcase_add_test(tests,
+                   a_capture_keeps_out_only_its_own_thread_and_ends_with_a_reset_of_its_device);
+    tcase_add_test(tests, a_reset_that_meets_a_fault_still_frees_everything);
+    tcase_add_test(tests, peer_access_that_cannot_cover_kintsus_memory_fails);
+    tcase_add_loop_test(tests, where_kintsu_stands_aside_the_calls_on_devices_are_cudas, 0, 3);
     suite_add_tcase(suite, tests);
 }

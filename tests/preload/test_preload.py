@@ -191,6 +191,11 @@ class Summary(Case):
         offset = re.search(r"200x\n.*jobs\+(0x\w+)", ended.stderr)[1]
         self.assertIn(at("kept"), self.execute("addr2line", "-e", JOBS, offset).stdout)
 
+    def test_offsets_are_given_for_the_three_largest_stacks(self):
+        shutil.copy(PRELOAD, self.folder)
+        ended = self.execute(JOBS, "many_sites", LD_PRELOAD=f"./{PRELOAD.name}")
+        self.assertEqual(re.findall(r"(\d+) B +1x\n", ended.stderr), ["10", "9", "8"])
+
     def test_it_can_be_switched_off(self):
         self.assertEqual(self.execute(*RUN, "--option", "summary=off", JOBS, "leak").stderr, "")
 
@@ -223,6 +228,12 @@ class Recording(Case):
         self.execute(*words, status=-signal.SIGTERM, KINTSU_CONF="record_limit=4000")
         self.assertTrue((self.folder / "run.earlier.kintsu").exists())
         self.assertIn("400.00 MiB    200x", self.execute(COMMAND, "report", "run.kintsu").stdout)
+
+    def test_a_recording_that_cannot_start_leaves_the_program_alone(self):
+        plain = self.execute(JOBS, "fill").stdout
+        ended = self.execute(JOBS, "fill", LD_PRELOAD=str(PRELOAD), KINTSU_PRELOAD_RECORD="no/such")
+        self.assertEqual(ended.stdout, plain)
+        self.assertRegex(ended.stderr, r"\Akintsu: .* runs unrecorded: .*no/such.*\n\Z")
 
     def test_record_takes_a_snapshot_on_a_signal(self):
         job = self.start(COMMAND, "record", "-o", "run", JOBS, "signalled")
