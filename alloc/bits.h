@@ -6,7 +6,13 @@
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Without optimisation, a copy in each caller would only confuse debuggers and gcov. */
+#ifdef __OPTIMIZE__
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#else
+#define ALWAYS_INLINE static inline
+#endif
 
 /* `unit` is a power of two. */
 static inline uint64_t round_down(uint64_t value, uint64_t unit) {
