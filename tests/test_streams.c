@@ -490,6 +490,18 @@ START_TEST(a_free_records_an_event_unless_the_stream_is_attached) {
 }
 END_TEST
 
+START_TEST(a_stream_is_detached_even_if_the_driver_fails) {
+    kintsu_stream stream = new_stream(ATTACHED);
+    char *block = leave_pending(stream, 8 * MIB);
+    (void)sim_fail_at(sim, (uint64_t)_i, true);
+    OK(kintsu_stream_detach(stream));
+    ck_assert_uint_gt(sim_fail_at(sim, 0, false), 0);
+    sim_stream_destroy(sim, stream);
+    ck_assert_uint_eq(trim_to(0), 8 * MIB);
+    ck_assert(!is_mapped(block));
+}
+END_TEST
+
 START_TEST(the_legacy_stream_is_always_attached_and_the_per_thread_one_never) {
     OK(kintsu_stream_attach(NULL));
     OK(kintsu_stream_detach(NULL));
@@ -629,6 +641,7 @@ Suite *test_suite(void) {
                         2);
     tcase_add_test(tests, attaching_a_handle_again_forgets_a_stream_that_died_attached);
     tcase_add_test(tests, a_free_records_an_event_unless_the_stream_is_attached);
+    tcase_add_loop_test(tests, a_stream_is_detached_even_if_the_driver_fails, 1, 5);
     tcase_add_test(tests, the_legacy_stream_is_always_attached_and_the_per_thread_one_never);
     tcase_add_test(tests, the_per_thread_stream_of_another_thread_is_another_stream);
     tcase_add_loop_test(tests, thousands_of_short_lived_streams_leave_nothing_to_build_up, 0, 3);

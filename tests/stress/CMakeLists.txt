@@ -1,7 +1,8 @@
 add_executable(endurance endurance.c)
 target_include_directories(endurance PRIVATE ..)
 target_link_libraries(endurance PRIVATE kintsu_sim)
-target_compile_definitions(endurance PRIVATE SANITIZED=$<BOOL:${KINTSU_SANITIZE}>)
+target_compile_definitions(endurance PRIVATE
+  $<TARGET_PROPERTY:kintsu_test_support,INTERFACE_COMPILE_DEFINITIONS>)
 if(NOT KINTSU_SANITIZE MATCHES thread)
   add_test(NAME endurance COMMAND endurance 3e6)
 endif()
