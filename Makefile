@@ -109,4 +109,4 @@ bench: everything
 	@scripts/bench.sh $(BUILD)
 
 clean:
-	rm -rf build build-asan build-tsan build-fuzz build-jemalloc build-abi build-aarch64
+	rm -rf build build-asan build-tsan build-fuzz build-jemalloc build-abi build-aarch64 build-coverage

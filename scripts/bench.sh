@@ -23,9 +23,9 @@ else
     "$build/bin/kintsu_speed_sim" all || status=$?
 fi
 if [ "$driver" = cuda ] && cmake --build "$build" --target loops loops_with_header >/dev/null; then
-    python3 bench/drop_in/run.py --build "$build" || status=$?
+    python3 bench/drop_in/time_loops.py --build "$build" || status=$?
 else
-    echo "SKIPPED bench/drop_in/run.py: it needs a GPU and the CUDA toolkit"
+    echo "SKIPPED bench/drop_in/time_loops.py: it needs a GPU and the CUDA toolkit"
 fi
 if [ "$driver" = cuda ] && python3 -c 'import kintsu, peft, torch_geometric, torchvision' 2>/dev/null; then
     python3 bench/jobs/compare.py || status=$?
