@@ -154,6 +154,7 @@ void use_runtime() {
     MUST(cudaStreamEndCapture(stream, &graph));
     MUST(cudaGraphInstantiate(&replay, graph));
     MUST(cudaGraphLaunch(replay, stream));
+    MUST(cudaStreamSynchronize(stream)); // A per-thread stream would not wait for it.
     print_hash(out);
 }
 
