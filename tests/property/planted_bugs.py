@@ -41,6 +41,8 @@ class Copy:
         self.check = output_of(["pkg-config", "--cflags", "--libs", "check"], folder).split()
         patterns = ["alloc/**/*.c", "tests/property/*.c", "tests/support/harness.c"]
         sources = [source for pattern in patterns for source in sorted(folder.glob(pattern))]
+        # The preload library is no part of the core, and that test needs the command's readers.
+        sources = [s for s in sources if s.parent.name != "preload" and s.stem != "test_recorded"]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(self.compile, sources))
         self.objects = [str(s.with_suffix(".o")) for s in sources if not s.stem.startswith("test_")]
