@@ -170,8 +170,7 @@ ALLOCATE_IN_ORDER(cuMemAllocAsync_ptsz, PER_THREAD)
 HOOK(cuMemGetInfo_v2, cuMemGetInfo, 3020, LEGACY, size_t *available, size_t *total) {
     struct context context;
     cuda_result result = REAL(cuMemGetInfo_v2)(available, total);
-    if (result != CUDA_OK || mode_wake() != MODE_SERVING || origin_has_observer() ||
-        !context_identify(NULL, &context))
+    if (result != CUDA_OK || !mode_serves_alone() || !context_identify(NULL, &context))
         return result;
     if (available) *available = capacity_free(context.device, *available);
     if (total) *total = min_u64(*total, capacity_limit(context.device));

@@ -2,7 +2,6 @@
 
 #include "../core.h"
 #include "../driver_cuda.h"
-#include "../framework/origin.h"
 #include "../free.h"
 #include "../gate.h"
 #include "../pending.h"
@@ -243,8 +242,7 @@ HOOK(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000, LEGACY, cuda_context pe
     struct context user;
     cuda_result result = RETRIED(REAL(cuCtxEnablePeerAccess)(peer, flags));
     bool is_enabled = result == CUDA_OK || result == CUDA_PEER_ALREADY_ENABLED;
-    if (!is_enabled || mode_wake() != MODE_SERVING || origin_has_observer() ||
-        !context_identify(peer, &owner) ||
+    if (!is_enabled || !mode_serves_alone() || !context_identify(peer, &owner) ||
         (context_identify(NULL, &user) && open_to(&owner, &user)))
         return result;
     say("cannot open device %d to its peer: %s", owner.device, kintsu_last_error());

@@ -2,6 +2,7 @@
 
 #include "../compat.h"
 #include "../core.h"
+#include "../framework/origin.h"
 #include "../record/control.h"
 #include "hook.h"
 #include "summary.h"
@@ -89,6 +90,10 @@ enum mode mode_wake_slowly(void) {
     cuda_context context = NULL;
     if (REAL(cuCtxGetCurrent)(&context) == CUDA_OK && context) (void)pthread_once(&once, wake);
     return preload_mode;
+}
+
+bool mode_serves_alone(void) {
+    return mode_wake() == MODE_SERVING && !origin_has_observer();
 }
 
 static void after_fork_in_child(void) {

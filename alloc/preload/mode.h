@@ -31,6 +31,9 @@ static inline bool mode_is_active(enum mode mode) {
     return mode == MODE_SERVING || mode == MODE_WATCHING;
 }
 
+/* Wakes too. Once a framework's plug-in owns the heaps, other allocations are left to CUDA. */
+bool mode_serves_alone(void);
+
 /* Whether the program's exit handlers have begun, as far as CUDA's own. */
 bool mode_is_exiting(void);
 

@@ -2,7 +2,6 @@
 
 #include "../capacity.h"
 #include "../core.h"
-#include "../framework/origin.h"
 #include "books.h"
 #include "hook.h"
 #include "mode.h"
@@ -37,9 +36,7 @@ HOOK(cuMemSetMemPool, cuMemSetMemPool, 13000, LEGACY, void *location, unsigned t
 /* After a call on the pool: the device that kintsu serves it for, or -1. */
 static int device_served(cuda_result result, cuda_pool pool) {
     const struct driver *driver;
-    if (result != CUDA_OK || mode_wake() != MODE_SERVING || origin_has_observer() ||
-        core_driver(&driver) != KINTSU_OK)
-        return -1;
+    if (result != CUDA_OK || !mode_serves_alone() || core_driver(&driver) != KINTSU_OK) return -1;
     int device = driver->device_count - 1;
     while (device >= 0 && pools_default(device) != pool)
         device--;

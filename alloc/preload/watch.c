@@ -9,8 +9,6 @@
 #include <errno.h>
 #include <pthread.h>
 
-#define USAGE_PERIOD_NS UINT64_C(100000000)
-
 static void start_recording(void) {
     char path[PATH_MAX];
     if (recording_follow_cuda() == KINTSU_OK)

@@ -13,14 +13,9 @@ bool foreign_choose(bool wanted) {
     return atomic_exchange(&is_chosen, wanted);
 }
 
-static uint64_t stream_number(struct record_writer *writer, kintsu_stream stream) {
-    uintptr_t handle = (uintptr_t)stream;
-    return stream ? record_stream_of(writer, handle, record_mix(1, handle)) : 0;
-}
-
 static void write_block(struct record_writer *writer, const struct foreign_block *block) {
     uint64_t stack = recorder_native_stack(block->frames, block->depth);
-    uint64_t stream = stream_number(writer, block->stream);
+    uint64_t stream = recorder_stream_number(block->stream);
     RECORD_WRITE(writer, RECORD_ALLOCATE, record_address(writer, block->addr), block->size, stack,
                  stream, 0, (uint64_t)block->device);
 }
@@ -55,7 +50,7 @@ void foreign_failed(const struct foreign_block *request) {
     struct record_writer *writer = recorder_begin_foreign();
     if (is_writing(writer)) {
         uint64_t stack = recorder_native_stack(request->frames, request->depth);
-        uint64_t stream = stream_number(writer, request->stream);
+        uint64_t stream = recorder_stream_number(request->stream);
         RECORD_WRITE(writer, RECORD_FAIL, request->size, stack, stream, (uint64_t)request->device);
     }
     recorder_end_foreign();

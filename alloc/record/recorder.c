@@ -14,7 +14,6 @@
 #include <time.h>
 
 enum {
-    USAGE_PERIOD_NS = 100 * 1000 * 1000,
     /* The driver is asked after each step too, but for at most one part of the time in this many.
      */
     USAGE_PARTS = 200
@@ -115,6 +114,10 @@ static uint64_t stream_number(kintsu_stream handle, const struct lane *lane) {
     uint64_t key = record_mix(1, (uintptr_t)handle);
     if (handle == STREAM_PER_THREAD && lane) key = record_mix(key, lane->key);
     return record_stream_of(&writer, (uintptr_t)handle, key);
+}
+
+uint64_t recorder_stream_number(kintsu_stream handle) {
+    return stream_number(handle, NULL);
 }
 
 static uint64_t stack_number(const struct requester *requester) {
@@ -248,7 +251,7 @@ void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
     note_usage(dev);
     begin_writing(now_ns());
     uint64_t stack = stack_number(requester);
-    uint64_t number = stream_number(stream, NULL);
+    uint64_t number = recorder_stream_number(stream);
     RECORD_WRITE(&writer, RECORD_FAIL, size, stack, number, (uint64_t)dev->index);
     end_writing();
     note_sheet(dev, RECORD_ON_FAILURE);
