@@ -12,10 +12,9 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from kit import PEERS, SUFFIX, TRACES, print_head, print_row
+
 BENCH = Path(__file__).resolve().parent
-TRACES = BENCH / "traces"
-SUFFIX = ".trace.xz"
-PEERS = ("native", "expandable", "cudaMallocAsync")
 
 MEAN_TARGET = 1.010
 WORST_TARGET = 1.025
@@ -123,9 +122,9 @@ def judge_hard(hard: dict[str, Measured]) -> list[Verdict]:
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    print()
-    for cells in [header, ["---"] + ["---:"] * (len(header) - 1), *rows]:
-        print("| " + " | ".join(cells + [""] * (len(header) - len(cells))) + " |")
+    print_head(*header)
+    for cells in rows:
+        print_row(cells + [""] * (len(header) - len(cells)))
 
 
 def ratios_of(result: Measured) -> dict[str, float]:

@@ -8,30 +8,21 @@ take turns step by step, so that one runs at a time and any drift of the machine
 """
 
 import argparse
-import csv
 import json
 import math
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
-with (HERE.parent / "traces/peers.tsv").open() as table:
-    RECORDED = {row["trace"]: row for row in csv.DictReader(table, delimiter="\t")}
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from kit import PEERS, RECORDED, SETTINGS, print_head, print_row, smallest
 
-SETTINGS = {
-    "kintsu": "",
-    "native": "backend:native",
-    "expandable": "backend:native,expandable_segments:True",
-    "cudaMallocAsync": "backend:cudaMallocAsync",
-}
-PEERS = list(SETTINGS)[1:]
+HERE = Path(__file__).resolve().parent
 CAP_JOBS = ("attribution_chunks", "gnn_varsize", "moe_train")
 MEAN_TARGET, WORST_TARGET, TIME_TARGET = 1.010, 1.025, 1.02
 # Kernels that add in any order keep even two runs on one allocator from agreeing exactly.
@@ -121,20 +112,7 @@ def smallest_percent(worker: Worker, job: str) -> int:
 
     # The figures from replays only say where to start looking.
     guess = math.ceil(100 * float(RECORDED[job].get("cap_" + worker.allocator, 1.01)))
-    low = high = guess
-    stride = 1
-    if finishes(guess):
-        while finishes(low := high - stride):
-            high, stride = low, 2 * stride
-    else:
-        while not finishes(high := low + stride):
-            low, stride = high, 2 * stride
-            if high > 300:
-                sys.exit(f"{job} does not finish on {worker.allocator}.")
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if finishes(middle) else (middle, high)
-    return high
+    return smallest(finishes, guess)
 
 
 def cap_of(job: str, percent: int) -> int:
@@ -146,23 +124,13 @@ def deviation(run: Run, reference: Run) -> float:
     return max(abs(a - b) / max(abs(b), 1e-6) for a, b in pairs)
 
 
-def print_row(cells: Iterable[object]) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(columns)
-    print_row(["---", *["---:"] * (len(columns) - 1)])
-
-
 def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
     """Gives the targets that were missed."""
-    print_head(
-        "Peak reserved / peak requested; seconds for the second half. The losses' deviation is the "
-        "largest from native's in any step: kintsu's, and the other peers'.",
-        *("job", *SETTINGS, "time / fastest peer", "deviation", "kintsu's maps, waits"),
+    print(
+        "\nPeak reserved / peak requested; seconds for the second half. The losses' deviation is "
+        "the largest from native's in any step: kintsu's, and the other peers'."
     )
+    print_head("job", *SETTINGS, "time / fastest peer", "deviation", "kintsu's maps, waits")
     missed, ratios = [], []
     for job in jobs:
         runs = race(workers, job, {})
@@ -199,11 +167,11 @@ def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
 
 
 def compare_caps(workers: list[Worker], jobs: list[str]) -> None:
-    print_head(
-        "The smallest cap that finishes / peak requested; ms a step at that cap; times that "
-        "PyTorch emptied its cache to go on.",
-        *("job", *SETTINGS),
+    print(
+        "\nThe smallest cap that finishes / peak requested; ms a step at that cap; times that "
+        "PyTorch emptied its cache to go on."
     )
+    print_head("job", *SETTINGS)
     for job in jobs:
         with ThreadPoolExecutor() as pool:
             found = pool.map(smallest_percent, workers, [job] * len(workers))
