@@ -59,8 +59,10 @@ static void *backend_zeroed(size_t bytes) {
     return calloc(1, bytes);
 }
 
+/* Not aligned_alloc: conda-forge's jemalloc, which people preload, replaces free but not that. */
 static void *backend_aligned(size_t bytes, size_t alignment) {
-    return aligned_alloc(alignment, bytes);
+    void *ptr;
+    return posix_memalign(&ptr, alignment, bytes) == 0 ? ptr : NULL;
 }
 
 static void backend_free(void *ptr) {

@@ -73,7 +73,8 @@ kintsu_status device_trim(const struct device *device) {
 
 static kintsu_status allocate(const struct device *device, uint64_t size, void **block) {
     if (!is_cpu(device)) return from_kintsu(kintsu_malloc_async(block, size, device->facts.stream));
-    *block = aligned_alloc(HOST_ALIGNMENT, divide_up(size, HOST_ALIGNMENT) * HOST_ALIGNMENT);
+    if (posix_memalign(block, HOST_ALIGNMENT, divide_up(size, HOST_ALIGNMENT) * HOST_ALIGNMENT))
+        *block = NULL;
     return *block ? KINTSU_OK : FAIL_NO_HOST_MEMORY();
 }
 

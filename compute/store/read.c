@@ -26,7 +26,9 @@ void store_reader_close(struct store_reader *reader) {
 static kintsu_status open_file(const struct store *store, struct store_reader *reader, size_t file,
                                bool direct) {
     close_file(reader);
-    if (direct && !reader->bounce) reader->bounce = aligned_alloc(BLOCK_BYTES, BOUNCE_BYTES);
+    void *bounce;
+    if (direct && !reader->bounce && posix_memalign(&bounce, BLOCK_BYTES, BOUNCE_BYTES) == 0)
+        reader->bounce = bounce;
     if (direct && !reader->bounce) return FAIL_NO_HOST_MEMORY();
     reader->descriptor = open(store->files[file], O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0));
     if (reader->descriptor < 0 && direct && errno == EINVAL)
