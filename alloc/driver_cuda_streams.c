@@ -3,6 +3,7 @@
  * The entries on the allocator's fast path first try the bare CUDA call. Whatever is out of the
  * ordinary (no context, another device's, one that was reset) makes that fail without effect, and
  * the call is then made again during a visit. */
+#include "clock.h"
 #include "driver_cuda.h"
 #include "host.h"
 
@@ -11,7 +12,6 @@
 
 #define SLOW_PATH __attribute__((cold, noinline))
 
-#define NS_PER_SECOND 1000000000
 #define SPIN_NS 50000
 #define LONGEST_SLEEP_NS 1000000
 
@@ -207,9 +207,7 @@ static kintsu_status event_record_device(void *ctx, struct driver_event *event) 
 
 static uint64_t now_ns(void *ctx) {
     (void)ctx;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+    return clock_steady_ns();
 }
 
 static kintsu_status poll_event(const struct driver_event *event, bool *done) {

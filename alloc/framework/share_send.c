@@ -2,10 +2,10 @@
 #include "../block.h"
 #include "../core.h"
 #include "../pages.h"
+#include "../thread.h"
 #include "ticket.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -99,15 +99,9 @@ static void close_in_child(void) {
     listener = -1;
 }
 
-/* The program's signals are not for this thread. */
 static bool start_thread(void) {
-    sigset_t all;
-    sigset_t before;
     pthread_t thread;
-    (void)sigfillset(&all);
-    (void)pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, listen_for_receivers, NULL);
-    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = thread_start(&thread, listen_for_receivers);
     if (!error) (void)pthread_detach(thread);
     errno = error;
     return !error;

@@ -1,5 +1,6 @@
 #include "claim.h"
 
+#include "../clock.h"
 #include "../error.h"
 #include "format.h"
 
@@ -10,7 +11,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -23,9 +23,7 @@ enum {
 static uint64_t loaded_ns;
 
 uint64_t record_wall_ns(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return clock_ns(CLOCK_REALTIME);
 }
 
 __attribute__((constructor)) static void note_loading(void) {
@@ -39,12 +37,15 @@ static bool read_variable(const char *name, uint64_t *value) {
     return true;
 }
 
-/* Ranks on different machines may share a folder whose locks do not reach across. */
+/* Ranks on different machines may share a folder whose locks do not reach across. The names
+ * are those of python/kintsu/_watch/files.py. SLURM_NTASKS is set for a batch script's one process
+ * too. */
 static bool find_rank(uint64_t *rank) {
     static const char *const names[][2] = {{"RANK", "WORLD_SIZE"},
                                            {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
                                            {"PMI_RANK", "PMI_SIZE"},
-                                           {"SLURM_PROCID", "SLURM_NTASKS"}};
+                                           {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                           {"LOCAL_RANK", "WORLD_SIZE"}};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         uint64_t size;
         if (read_variable(names[i][0], rank) && read_variable(names[i][1], &size) && size > 1)

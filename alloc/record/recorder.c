@@ -1,6 +1,7 @@
 #include "recorder.h"
 
 #include "../block.h"
+#include "../clock.h"
 #include "../core.h"
 #include "../pages.h"
 #include "../pool.h"
@@ -11,7 +12,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     /* The driver is asked after each step too, but for at most one part of the time in this many.
@@ -43,12 +43,6 @@ static uint64_t full_size;
 static struct usage_clock {
     uint64_t asked_ns, cost_ns, limit, step_count;
 } usage_clocks[MAX_DEVICES];
-
-static uint64_t now_ns(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 /* Calls on files are points of cancellation, where a thread would die with its locks held. */
 static void lock_writer(void) {
@@ -89,7 +83,7 @@ static void end_writing(void) {
 }
 
 struct record_writer *recorder_begin_foreign(void) {
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     return &writer;
 }
 
@@ -193,12 +187,12 @@ static void write_present(const struct device *dev) {
 /* ---- The driver's figures, and snapshots. The device's lock is held. ---- */
 
 static void note_usage(const struct device *dev) {
-    uint64_t before = now_ns();
+    uint64_t before = clock_steady_ns();
     uint64_t free_bytes;
     error_mute();
     kintsu_status status = dev->driver->free_bytes(dev->driver->ctx, dev->index, &free_bytes);
     error_unmute();
-    uint64_t after = now_ns();
+    uint64_t after = clock_steady_ns();
     usage_clocks[dev->index] = (struct usage_clock){after, after - before, dev->limit, step_count};
     if (status != KINTSU_OK) return;
     begin_writing(after);
@@ -217,7 +211,7 @@ static bool usage_is_due(const struct device *dev, uint64_t now) {
 
 static void note_sheet(const struct device *dev, enum record_occasion occasion) {
     kintsu_sheet sheet = sheet_count(dev).sheet;
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     RECORD_WRITE(&writer, RECORD_SNAPSHOT, occasion, (uint64_t)dev->index, sheet.reserved,
                  sheet.requested, sheet.rounding, sheet.pooled, sheet.pending, sheet.idle,
                  sheet.split);
@@ -239,7 +233,7 @@ static void snapshot_all(enum record_occasion occasion) {
 
 void recorder_allocated(struct device *dev, const struct span *block,
                         const struct requester *requester) {
-    uint64_t now = now_ns();
+    uint64_t now = clock_steady_ns();
     begin_writing(now);
     write_block(dev, block, requester, false);
     end_writing();
@@ -249,7 +243,7 @@ void recorder_allocated(struct device *dev, const struct span *block,
 void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
                      const struct requester *requester) {
     note_usage(dev);
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     uint64_t stack = stack_number(requester);
     uint64_t number = recorder_stream_number(stream);
     RECORD_WRITE(&writer, RECORD_FAIL, size, stack, number, (uint64_t)dev->index);
@@ -259,7 +253,7 @@ void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
 
 void recorder_freed(const struct device *dev, const struct span *block, const struct lane *lane,
                     bool held) {
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     uint64_t stream = lane && lane != block->block.lane ? stream_number(lane->handle, lane) : 0;
     RECORD_WRITE(&writer, RECORD_FREE, record_address(&writer, block->addr), held, stream,
                  (uint64_t)dev->index);
@@ -267,7 +261,7 @@ void recorder_freed(const struct device *dev, const struct span *block, const st
 }
 
 void recorder_settled(const struct device *dev, const struct span *block) {
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     RECORD_WRITE(&writer, RECORD_SETTLE, record_address(&writer, block->addr),
                  (uint64_t)dev->index);
     end_writing();
@@ -275,26 +269,26 @@ void recorder_settled(const struct device *dev, const struct span *block) {
 
 void recorder_mapped(const struct device *dev, const struct heap *heap, uint64_t addr,
                      uint64_t bytes) {
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     write_pages(dev, heap, pages_find(heap, addr), pages_find(heap, addr + bytes - 1) + 1);
     end_writing();
 }
 
 void recorder_unmapped(const struct device *dev, uint64_t addr, uint64_t bytes) {
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     RECORD_WRITE(&writer, RECORD_UNMAP, record_address(&writer, addr), bytes, (uint64_t)dev->index);
     end_writing();
 }
 
 void recorder_pool_released(const struct device *dev, const struct pool *pool) {
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     RECORD_WRITE(&writer, RECORD_RELEASE_POOL, heap_number(&pool->heap), (uint64_t)dev->index);
     end_writing();
 }
 
 void recorder_step(unsigned depth, uint64_t optimizer) {
     step_count++;
-    begin_writing(now_ns());
+    begin_writing(clock_steady_ns());
     RECORD_WRITE(&writer, RECORD_STEP, depth, optimizer);
     end_writing();
 }
@@ -303,7 +297,7 @@ void recorder_step(unsigned depth, uint64_t optimizer) {
 
 /* Every lock is held. */
 static void begin_file(int fd) {
-    if (record_writer_open(&writer, fd, may_map, now_ns())) return;
+    if (record_writer_open(&writer, fd, may_map, clock_steady_ns())) return;
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
         dev->recent = NULL;

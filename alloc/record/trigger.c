@@ -1,5 +1,7 @@
 #include "trigger.h"
 
+#include "../thread.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -33,17 +35,6 @@ static bool has_handler(int signal_number, void (*handler)(int)) {
     return sigaction(signal_number, NULL, &present) == 0 && present.sa_handler == handler;
 }
 
-/* The program's signals must not land on it. */
-static int start_thread(void) {
-    sigset_t all;
-    sigset_t before;
-    (void)sigfillset(&all);
-    (void)pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, serve, NULL);
-    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
-}
-
 int trigger_arm(int signal_number, void (*action)(void)) {
     if (!has_handler(signal_number, SIG_DFL)) return EBUSY;
     if (!armed_action) (void)sem_init(&signals, 0, 0);
@@ -51,7 +42,7 @@ int trigger_arm(int signal_number, void (*action)(void)) {
     }
     armed_action = action;
     leaving = false;
-    int error = start_thread();
+    int error = thread_start(&thread, serve);
     if (error) return error;
     armed_signal = signal_number;
     struct sigaction ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART};

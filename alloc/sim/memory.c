@@ -1,4 +1,5 @@
 /* Reservations, handles and mappings. In backed mode a handle is a stretch of one sparse file. */
+#include "../bits.h"
 #include "state.h"
 
 #include <fcntl.h>
@@ -20,18 +21,10 @@ static bool is_granular(const struct sim *sim, uint64_t value) {
     return (value & (sim->config.granularity - 1)) == 0;
 }
 
-static uint64_t align_up(uint64_t value, uint64_t alignment) {
-    return (value + alignment - 1) & ~(alignment - 1);
-}
-
-static void *pointer_to(uint64_t addr) {
-    return (void *)(uintptr_t)addr;
-}
-
 /* Inaccessible host addresses: at `addr`, or anywhere if that is zero. */
 static void *host_reserve(uint64_t addr, uint64_t bytes) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (addr ? MAP_FIXED : 0);
-    return mmap(pointer_to(addr), bytes, PROT_NONE, flags, -1, 0);
+    return mmap(as_pointer(addr), bytes, PROT_NONE, flags, -1, 0);
 }
 
 /* ---- Reservations ---- */
@@ -58,11 +51,11 @@ static struct sim_reservation *reservation_holding(struct sim *sim, uint64_t add
 
 /* First fit, so that freed addresses come back, as they do from the real driver. */
 static uint64_t place_unbacked(const struct sim *sim, uint64_t bytes, uint64_t alignment) {
-    uint64_t addr = align_up(FIRST_ADDRESS, alignment);
+    uint64_t addr = round_up(FIRST_ADDRESS, alignment);
     for (size_t i = 0; i < sim->counts.reservations; i++) {
         const struct sim_reservation *next = &sim->reservations[i];
         if (addr + bytes <= next->addr) break;
-        addr = align_up(next->addr + next->bytes, alignment);
+        addr = round_up(next->addr + next->bytes, alignment);
     }
     return addr;
 }
@@ -70,10 +63,10 @@ static uint64_t place_unbacked(const struct sim *sim, uint64_t bytes, uint64_t a
 static uint64_t place_backed(uint64_t bytes, uint64_t alignment) {
     void *padded = host_reserve(0, bytes + alignment);
     if (padded == MAP_FAILED) return 0;
-    uint64_t addr = align_up((uintptr_t)padded, alignment);
+    uint64_t addr = round_up((uintptr_t)padded, alignment);
     uint64_t lead = addr - (uintptr_t)padded;
     if (lead) munmap(padded, lead);
-    munmap(pointer_to(addr + bytes), alignment - lead);
+    munmap(as_pointer(addr + bytes), alignment - lead);
     return addr;
 }
 
@@ -118,7 +111,7 @@ static kintsu_status remove_reservation(struct sim *sim, uint64_t addr, uint64_t
     if (!slot || slot->bytes != bytes)
         return refuse("unreserve", addr, bytes, "not one whole reservation");
     if (slot->mapped_count) return refuse("unreserve", addr, bytes, "it still holds mappings");
-    if (sim->config.backed) munmap(pointer_to(addr), bytes);
+    if (sim->config.backed) munmap(as_pointer(addr), bytes);
     sim->counts.reservations--;
     sim->counts.reserved_address_bytes -= bytes;
     size_t later = sim->counts.reservations - (size_t)(slot - sim->reservations);
@@ -292,7 +285,7 @@ static kintsu_status add_mapping(struct sim *sim, uint64_t addr, uint64_t bytes,
     for (uint64_t at = addr; at < addr + bytes; at += sim->config.granularity)
         if (sim_mapping_at(sim, at)) return refuse("map", addr, bytes, "it overlaps a mapping");
     int file = handle->foreign_file < 0 ? sim->backing_file : handle->foreign_file;
-    if (sim->config.backed && mmap(pointer_to(addr), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, file,
+    if (sim->config.backed && mmap(as_pointer(addr), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, file,
                                    (off_t)handle->file_offset) == MAP_FAILED)
         return fail(KINTSU_ERR_NO_MEMORY, "the host cannot hold another mapping");
 
@@ -363,7 +356,7 @@ static kintsu_status grant_access(struct sim *sim, int device, uint64_t addr, ui
     if (!mask || (mask & ~reachable)) return refuse("set_access", addr, bytes, "bad devices");
     if (!is_run_of_mappings(sim, addr, bytes))
         return refuse("set_access", addr, bytes, "not a run of whole mappings");
-    if (sim->config.backed && mprotect(pointer_to(addr), bytes, PROT_READ | PROT_WRITE))
+    if (sim->config.backed && mprotect(as_pointer(addr), bytes, PROT_READ | PROT_WRITE))
         return fail(KINTSU_ERR_NO_MEMORY, "the host cannot open the mappings");
     for (uint64_t at = addr; at < addr + bytes;) {
         struct sim_mapping *mapping = sim_mapping_at(sim, at);
@@ -407,7 +400,7 @@ static kintsu_status alloc_plain(void *ctx, int device, uint64_t bytes, uint64_t
     struct sim *sim = ctx;
     SIM_LOCKED(sim);
     TRY(sim_enter_device(sim, "alloc_plain", device));
-    bytes = align_up(bytes, sim->config.granularity);
+    bytes = round_up(bytes, sim->config.granularity);
     uint64_t id = 0;
     uint64_t start = 0;
     TRY(create_handle(sim, device, bytes, &id));
@@ -468,6 +461,6 @@ void sim_memory_destroy(struct sim *sim) {
     sim_index_clear(&sim->granules, drop_granule);
     sim_index_clear(&sim->handles, drop_handle);
     for (size_t i = 0; sim->config.backed && i < sim->counts.reservations; i++)
-        munmap(pointer_to(sim->reservations[i].addr), sim->reservations[i].bytes);
+        munmap(as_pointer(sim->reservations[i].addr), sim->reservations[i].bytes);
     free(sim->reservations);
 }

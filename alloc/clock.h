@@ -1,0 +1,18 @@
+/* The host's clocks. Waits use the driver's instead, which a simulation can advance. */
+#ifndef KINTSU_CLOCK_H
+#define KINTSU_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+static inline uint64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    (void)clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_steady_ns(void) {
+    return clock_ns(CLOCK_MONOTONIC);
+}
+
+#endif
