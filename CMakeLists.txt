@@ -65,6 +65,13 @@ endforeach()
 
 if(KINTSU_BUILD_TESTS)
   enable_testing()
+  kintsu_find_dependency(kintsu::check HEADER check.h NAMES check_pic check OPTIONAL)
+endif()
+if(KINTSU_BUILD_TESTS AND NOT TARGET kintsu::check)
+  # The product does without it, but a run of no tests must not pass.
+  add_test(NAME tests_need_check COMMAND sh -c
+           "echo 'The tests need Check. On Debian and Ubuntu: apt-get install check'; exit 1")
+elseif(KINTSU_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(tests/property)
   add_subdirectory(tests/formats)

@@ -33,8 +33,10 @@ MAKEFLAGS += --no-print-directory
 build: configure
 	$(COMPILE) --target kintsu_product
 
+# Without root or a network the packages stay missing, but some are optional, and others may be
+# under CMAKE_PREFIX_PATH. CMake names those that it cannot do without.
 configure:
-	@scripts/install-packages.sh build
+	@scripts/install-packages.sh build || echo "Going on without them"
 	cmake --preset $(PRESET) $(CMAKE_FLAGS)
 
 everything: configure
@@ -51,7 +53,7 @@ deb: build
 	cpack --config $(BUILD)/CPackConfig.cmake
 
 wheel:
-	@scripts/install-packages.sh build
+	@scripts/install-packages.sh build || echo "Going on without them"
 	@scripts/install-packages.sh wheel
 	@scripts/make-wheel.sh $(BUILD)/dist $(JOBS)
 

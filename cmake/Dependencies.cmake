@@ -24,7 +24,8 @@ endfunction()
 # kintsu_find_dependency(TARGET HEADER file NAMES library... PACKAGE debian-package [OPTIONAL])
 #
 # Defines the imported TARGET. An archive is preferred to a shared library, so that the command and
-# the tests can be copied to a GPU machine that has none of these packages.
+# the tests can be copied to a GPU machine that has none of these packages. KINTSU_LINKED_PACKAGES
+# lists the system's packages whose archives were taken, other than the optional ones of the tests.
 function(kintsu_find_dependency target)
   cmake_parse_arguments(PARSE_ARGV 1 arg OPTIONAL "HEADER;PACKAGE" NAMES)
   string(MAKE_C_IDENTIFIER ${target} id)
@@ -36,6 +37,9 @@ function(kintsu_find_dependency target)
     add_library(${target} UNKNOWN IMPORTED GLOBAL)
     set_target_properties(${target} PROPERTIES
       IMPORTED_LOCATION ${${id}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${id}_INCLUDE_DIR})
+    if(${id}_LIBRARY MATCHES "^/usr/lib.*\\.a$" AND NOT arg_OPTIONAL)
+      set_property(GLOBAL APPEND PROPERTY KINTSU_LINKED_PACKAGES ${arg_PACKAGE})
+    endif()
   elseif(NOT arg_OPTIONAL)
     # A stand-in lets the configuration go on, so that one message can name all that is missing.
     add_library(${target} INTERFACE IMPORTED GLOBAL)

@@ -1,4 +1,3 @@
-kintsu_find_dependency(kintsu::check HEADER check.h NAMES check_pic check PACKAGE check)
 # Debian's Check is built with subunit; others' may not be.
 kintsu_find_dependency(kintsu::subunit HEADER subunit/child.h NAMES subunit OPTIONAL)
 target_link_libraries(kintsu::check INTERFACE $<TARGET_NAME_IF_EXISTS:kintsu::subunit> m rt)

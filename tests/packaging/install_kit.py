@@ -84,6 +84,8 @@ def check_binaries(folder):
     assert {"kintsu", "libkintsu_preload.so", "libkintsu_torch.so"} <= {b.name for b in binaries}
     for binary in binaries:
         check_runpath(binary)
+        # conda-forge's jemalloc lacks it, so its free would be given a block of libc's.
+        assert " aligned_alloc" not in run("nm", "--dynamic", "--undefined-only", binary), binary
         if binary.name == "kintsu":
             continue
         allowed = r"PyInit__frames" if binary.name.startswith("_frames") else r"kintsu_\w+"
@@ -91,6 +93,16 @@ def check_binaries(folder):
         names = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", binary).split()
         assert names, binary
         assert [name for name in names if not re.fullmatch(allowed, name)] == [], binary
+
+
+def check_licences(folder):
+    """Of the libraries inside the command."""
+    (licences,) = folder.rglob("licences")
+    for name in ("libdw", "libelf", "libjemalloc", "libjson-c", "liblzma", "libzstd", "zlib1g"):
+        notice = Path(f"/usr/share/doc/{name}-dev/copyright").read_bytes()
+        assert (licences / name).read_bytes() == notice
+    texts = [path.read_text() for path in licences.glob("common-licenses/LGPL*")]
+    assert any("GNU LESSER GENERAL PUBLIC LICENSE" in text for text in texts)
 
 
 def check_runpath(binary):

@@ -1,9 +1,11 @@
 """`cmake --install` and the .deb."""
 
+import os
 import re
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from install_kit import (
     HERE,
     check_binaries,
     check_jobs_without_gpu,
+    check_licences,
     check_run,
     check_runpath,
     only,
@@ -116,6 +119,30 @@ def test_other_library_folders_work(source, cheap, tmp_path):
         check_find_package(prefix, folder, f"-Dkintsu_DIR={prefix / libdir}/cmake/kintsu")
 
 
+def test_make_needs_no_root_no_check_and_no_dependency_in_the_systems_folders(
+    source, cheap, tmp_path
+):
+    """As on a cluster: apt refuses, and a library is a shared one in the user's own prefix."""
+    own = tmp_path / "own"
+    for name, script in {"dpkg-query": "exit 1", "apt-get": "exit 100", "sudo": "exit 1"}.items():
+        (own / "bin").mkdir(parents=True, exist_ok=True)
+        (own / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (own / "bin" / name).chmod(0o755)
+    (own / "lib").mkdir()
+    system = Path(run("cc", "-print-file-name=libjson-c.so").strip()).resolve().parent
+    for library in system.glob("libjson-c.so*"):
+        shutil.copy(library, own / "lib")
+    flags = [*CHEAP, "-DKINTSU_HOST_ALLOCATOR=libc", "-Dkintsu__check_INCLUDE_DIR="]
+    words = ["make", f"CMAKE_FLAGS={' '.join(flags)}"]
+    path = f"{own}/bin:{os.environ['PATH']}"
+    environment = cheap | {"PATH": path, "CMAKE_PREFIX_PATH": own, "MAKEFLAGS": ""}
+    assert "Going on without them" in run(*words, folder=source, **environment)
+    for binary in ("bin/kintsu", "lib/libkintsu_attribution.so"):
+        assert f"{own}/lib/libjson-c" in run("ldd", source / "build" / binary)
+    tests = ["ctest", "--test-dir", source / "build", "--output-on-failure"]
+    assert "apt-get install check" in run(*tests, status=8)
+
+
 def test_the_deb_names_what_it_needs():
     def field(name):
         return re.findall(r"(?:^|, )(\S[^\s,]*)", run("dpkg-deb", "--field", only("*.deb"), name))
@@ -127,6 +154,16 @@ def test_the_deb_names_what_it_needs():
         any("mpi" in name for name in field("Suggests")) == (BUILD / "lib/kintsu_mpi.so").exists()
     )
     assert "Inst kintsu" in run("apt-get", "--simulate", "--reinstall", "install", only("*.deb"))
+
+
+@pytest.mark.skipif(
+    not Path("/usr/share/doc/libdw-dev/copyright").exists(), reason="this system keeps no notices"
+)
+def test_the_deb_and_the_wheel_carry_the_licences_of_what_they_link(tmp_path):
+    run("dpkg-deb", "--extract", only("*.deb"), tmp_path / "deb")
+    shutil.unpack_archive(only("*.whl"), tmp_path / "wheel", "zip")
+    check_licences(tmp_path / "deb")
+    check_licences(tmp_path / "wheel")
 
 
 def test_the_deb_installs_runs_pytorch_and_leaves_nothing(tmp_path):
