@@ -1,11 +1,11 @@
 /* kintsu diff: says what grew between two snapshots. */
 #include "commands.h"
+#include "flags.h"
 #include "input/history.h"
 #include "progress.h"
 #include "report/difference.h"
 #include "report/snapshot_output.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 
 #define JSON_VERSION 1
@@ -139,15 +139,12 @@ enum exit_status command_diff(int argc, char **argv) {
         {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
     struct problem problem = {0};
     bool json = false;
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+    for (int flag; (flag = next_flag(argc, argv, ":h", flags, &problem)) != -1;) {
         if (flag == 'h') {
             (void)fputs(usage, stdout);
             return STATUS_OK;
         }
         json |= flag == 'j';
-        if (flag != 'j')
-            (void)bad_input(&problem, "unknown flag %s: see `kintsu diff --help`",
-                            argv[optind - 1]);
     }
     if (argc - optind != 2)
         (void)bad_input(&problem, "it takes two files: see `kintsu diff --help`");

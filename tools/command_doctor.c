@@ -1,9 +1,9 @@
 /* kintsu doctor: says who holds the GPUs' memory. */
 #include "commands.h"
 #include "doctor/diagnosis.h"
+#include "flags.h"
 #include "input/text_trace.h"
 
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -26,8 +26,7 @@ struct settings {
     const char *root;
 };
 
-static bool parse_flag(int flag, const char *text, struct settings *settings,
-                       struct problem *problem) {
+static bool parse_flag(int flag, struct settings *settings, struct problem *problem) {
     char *end;
     settings->tunes_watch |= flag == 'i' || flag == 's';
     switch (flag) {
@@ -48,10 +47,8 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
         return (!*end && settings->seconds >= 0.001 && settings->seconds <= 86400) ||
                bad_input(problem, "--interval takes seconds from 0.001 to 86400, not \"%s\"",
                          optarg);
-    case ':':
-        return bad_input(problem, "%s needs a value", text);
     default:
-        return bad_input(problem, "unknown flag %s: see `kintsu doctor --help`", text);
+        return false;
     }
 }
 
@@ -76,8 +73,8 @@ enum exit_status command_doctor(int argc, char **argv) {
                                           {0}};
     struct problem problem = {0};
     struct settings settings = {.seconds = 2, .root = ""};
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;)
-        if (!parse_flag(flag, argv[optind - 1], &settings, &problem)) break;
+    for (int flag; (flag = next_flag(argc, argv, ":h", flags, &problem)) != -1;)
+        if (!parse_flag(flag, &settings, &problem)) break;
     if (optind < argc)
         (void)bad_input(&problem, "\"%s\" follows no flag: see `kintsu doctor --help`",
                         argv[optind]);

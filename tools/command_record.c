@@ -1,11 +1,11 @@
 /* kintsu record: starts a program so that it records the allocator that it has. The flags reach
  * python/kintsu/_watch and the preload library through the environment. */
 #include "commands.h"
+#include "flags.h"
 #include "launch.h"
 #include "preload/mode.h"
 #include "units.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <signal.h>
@@ -70,7 +70,7 @@ static bool parse_signal(const char *text, int *number, struct problem *problem)
     return bad_input(problem, "--signal takes USR1, USR2, QUIT or none, not \"%s\"", text);
 }
 
-static bool take_flag(int flag, char **argv, struct settings *settings, struct problem *problem) {
+static bool take_flag(int flag, struct settings *settings, struct problem *problem) {
     switch (flag) {
     case 'o':
         settings->output = optarg;
@@ -89,7 +89,7 @@ static bool take_flag(int flag, char **argv, struct settings *settings, struct p
         (void)fputs(usage, stdout);
         return false;
     default:
-        return launch_bad_flag(flag, argv, problem);
+        return false;
     }
 }
 
@@ -198,8 +198,8 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
                                           {0}};
     struct settings settings = {
         .output = ".", .stacks = "python", .events = 500000, .interval_ms = 100, .signal = SIGUSR1};
-    for (int flag; (flag = getopt_long(argc, argv, "+:ho:", flags, NULL)) != -1;)
-        if (!take_flag(flag, argv, &settings, problem)) return false;
+    for (int flag; (flag = next_flag(argc, argv, "+:ho:", flags, problem)) != -1;)
+        if (!take_flag(flag, &settings, problem)) return false;
     char **program = argv + optind;
     if (!*program) return bad_input(problem, "no program to run: see `kintsu record --help`");
 

@@ -10,7 +10,6 @@
 #include "report/snapshot_output.h"
 #include "units.h"
 
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -236,8 +235,7 @@ static void report_on(struct report *report, char **paths, struct input *inputs,
     VECTOR_FREE(report->sections);
 }
 
-static bool parse_flag(int flag, const char *text, struct settings *settings,
-                       struct problem *problem) {
+static bool parse_flag(int flag, struct settings *settings, struct problem *problem) {
     switch (flag) {
     case 'j':
         settings->json = true;
@@ -263,10 +261,8 @@ static bool parse_flag(int flag, const char *text, struct settings *settings,
             return true;
         }
         return bad_input(problem, "there is no finding \"%s\": see `kintsu report --help`", optarg);
-    case ':':
-        return bad_input(problem, "%s needs a value", text);
     default:
-        return bad_input(problem, "unknown flag %s: see `kintsu report --help`", text);
+        return false;
     }
 }
 
@@ -282,12 +278,12 @@ enum exit_status command_report(int argc, char **argv) {
                                           {0}};
     struct problem problem = {0};
     struct settings settings = {0};
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+    for (int flag; (flag = next_flag(argc, argv, ":h", flags, &problem)) != -1;) {
         if (flag == 'h') {
             (void)fputs(usage, stdout);
             return STATUS_OK;
         }
-        if (!parse_flag(flag, argv[optind - 1], &settings, &problem)) break;
+        if (!parse_flag(flag, &settings, &problem)) break;
     }
     if (optind == argc) (void)bad_input(&problem, "no file to read: see `kintsu report --help`");
     struct page *page = settings.html && !problem.status

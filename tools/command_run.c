@@ -1,12 +1,12 @@
 /* kintsu run: starts a program so that it allocates from kintsu. */
 #include "commands.h"
+#include "flags.h"
 #include "internal.h"
 #include "launch.h"
 #include "preload/mode.h"
 #include "record/claim.h"
 
 #include <ctype.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,12 +52,12 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
         {"help", no_argument, NULL, 'h'},         {0}};
     bool preloads = true;
     if (!library_ok(kintsu_configure(""), problem)) return false;
-    for (int flag; (flag = getopt_long(argc, argv, "+:h", flags, NULL)) != -1;) {
+    for (int flag; (flag = next_flag(argc, argv, "+:h", flags, problem)) != -1;) {
         if (flag == 'h') {
             (void)fputs(usage, stdout);
             return false;
         }
-        if (flag == ':' || flag == '?') return launch_bad_flag(flag, argv, problem);
+        if (flag == '?') return false;
         if (flag == 'n')
             preloads = false;
         else if (!(flag == 'r' ? add_recording(optarg, problem)

@@ -1,16 +1,17 @@
-/* Flag values that several subcommands take. */
+/* What the subcommands' command lines have in common. */
 #ifndef KINTSU_TOOLS_FLAGS_H
 #define KINTSU_TOOLS_FLAGS_H
 
 #include "problem.h"
-#include "units.h"
 
-static inline bool parse_size(const char *flag, const char *text, uint64_t *bytes,
-                              struct problem *problem) {
-    return (units_parse(text, bytes) && *bytes > 0) ||
-           bad_input(problem,
-                     "%s takes a size above zero, such as 1073741824 or 1.5GiB, not \"%s\"", flag,
-                     text);
-}
+#include <getopt.h>
+
+/* getopt_long, but a flag that is unknown or lacks its value gives '?' and sets the problem.
+ * `argv[0]` is the subcommand. `letters` opens with ":" or "+:", which keeps getopt from printing
+ * an argument as it came. */
+int next_flag(int argc, char **argv, const char *letters, const struct option *flags,
+              struct problem *problem);
+
+bool parse_size(const char *flag, const char *text, uint64_t *bytes, struct problem *problem);
 
 #endif

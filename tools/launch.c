@@ -3,7 +3,6 @@
 #include "record/claim.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -93,11 +92,6 @@ bool launch_is_python(const char *program) {
 
 bool launch_date_the_run(struct problem *problem) {
     return launch_set(problem, RECORD_RUN_VARIABLE, "%" PRIu64, record_wall_ns());
-}
-
-bool launch_bad_flag(int flag, char **argv, struct problem *problem) {
-    if (flag == ':') return bad_input(problem, "%s needs a value", argv[optind - 1]);
-    return bad_input(problem, "unknown flag %s: see `kintsu %s --help`", argv[optind - 1], argv[0]);
 }
 
 void launch(char **program) {

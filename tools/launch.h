@@ -25,9 +25,6 @@ bool launch_date_the_run(struct problem *problem);
 /* Whether it is named like python, python3 or python3.12. */
 bool launch_is_python(const char *program);
 
-/* The problem behind getopt_long's ':' or '?'. `argv[0]` is the subcommand. Always false. */
-bool launch_bad_flag(int flag, char **argv, struct problem *problem);
-
 /* Becomes the program, so that signals and the exit status are its own, or exits as a shell does
  * when it cannot. */
 _Noreturn void launch(char **program);

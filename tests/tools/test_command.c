@@ -146,6 +146,9 @@ static const struct {
     {{"replay"}, "name a trace"},
     {{"replay", "--\x1b", "-"}, "unknown flag --\\x1b"},
     {{"replay", "-xh"}, "unknown flag -x"},
+    {{"report", "--all", "-json", "-"}, "unknown flag -j:"},
+    {{"report", "-", "-json"}, "unknown flag -j:"},
+    {{"report", "-", "--json=yes"}, "unknown flag --json=yes:"},
     {{"replay", "-", "--limit"}, "--limit needs a value"},
     {{"replay", "--limit=lots", "-"}, "not \"lots\""},
     {{"replay", "--limit=0", "-"}, "above zero"},
@@ -161,6 +164,19 @@ START_TEST(misuse_is_named_and_exits_with_2) {
     ASSERT_STATUS(ended, 2);
     ASSERT_HAS(ended.err, misuses[_i].message);
     ck_assert_str_eq(ended.out, "");
+}
+END_TEST
+
+static const char *const subcommands[] = {"run",    "record", "report",   "diff",
+                                          "doctor", "replay", "attribute"};
+
+START_TEST(a_long_flag_with_one_dash_is_blamed_on_its_first_letter) {
+    struct ended ended = KINTSU("", subcommands[_i], "-json");
+    char message[80];
+    (void)snprintf(message, sizeof message, "kintsu: unknown flag -j: see `kintsu %s --help`\n",
+                   subcommands[_i]);
+    ASSERT_STATUS(ended, 2);
+    ck_assert_str_eq(ended.err, message);
 }
 END_TEST
 
@@ -262,6 +278,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_bad_file_stops_no_other_and_each_starts_afresh);
     tcase_add_test(tests, odd_file_names_come_out_as_valid_and_harmless_text);
     tcase_add_loop_test(tests, misuse_is_named_and_exits_with_2, 0, COUNT_OF(misuses));
+    tcase_add_loop_test(tests, a_long_flag_with_one_dash_is_blamed_on_its_first_letter, 0,
+                        COUNT_OF(subcommands));
     tcase_add_test(tests, a_mistake_in_the_environment_is_named);
     tcase_add_test(tests, a_full_disk_is_not_a_success);
     tcase_add_test(tests, help_version_and_options_describe_this_build);

@@ -5,7 +5,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -179,8 +178,7 @@ static bool parse_tuning(int flag, struct attribute_arguments *arguments, struct
     return parsed;
 }
 
-static bool take_flag(int flag, const char *text, struct attribute_arguments *arguments,
-                      struct problem *problem) {
+static bool take_flag(int flag, struct attribute_arguments *arguments, struct problem *problem) {
     kintsu_attribution *job = &arguments->job;
     switch (flag) {
     case 'T':
@@ -220,10 +218,8 @@ static bool take_flag(int flag, const char *text, struct attribute_arguments *ar
         return arguments->quiet = true;
     case 'h':
         return arguments->help = true;
-    case ':':
-        return bad_input(problem, "%s needs a value", text);
     case '?':
-        return bad_input(problem, "unknown flag %s: see `kintsu attribute --help`", text);
+        return false;
     default:
         job->flags |= (uint32_t)(flag - SETS(0));
         return true;
@@ -234,8 +230,8 @@ bool attribute_parse_arguments(int argc, char **argv, struct attribute_arguments
                                struct problem *problem) {
     kintsu_attribution *job = &arguments->job;
     *job = (kintsu_attribution){.struct_size = sizeof *job, .device = KINTSU_CURRENT_DEVICE};
-    for (int flag; (flag = getopt_long(argc, argv, ":ho:q", flags, NULL)) != -1;)
-        if (!take_flag(flag, argv[optind - 1], arguments, problem)) return false;
+    for (int flag; (flag = next_flag(argc, argv, ":ho:q", flags, problem)) != -1;)
+        if (!take_flag(flag, arguments, problem)) return false;
     if (arguments->help) return true;
     arguments->train.struct_size = arguments->queries.struct_size = sizeof(kintsu_gradients);
     job->train = &arguments->train;

@@ -5,7 +5,6 @@
 #include "model/model.h"
 #include "target.h"
 
-#include <getopt.h>
 #include <string.h>
 
 const char replay_help[] =
@@ -119,15 +118,8 @@ static bool parse_fault(char *text, struct planted_fault *fault, struct problem 
            text_trace_number(colon + 1, "offset for --corrupt", &fault->offset, problem);
 }
 
-static bool refuse_flag(int flag, char **argv, struct problem *problem) {
-    if (flag == ':') return bad_input(problem, "%s needs a value", argv[optind - 1]);
-    if (optopt > 0 && optopt < FLAG_DRIVER && optopt != FLAG_HELP)
-        return bad_input(problem, "unknown flag -%c: see `kintsu replay --help`", optopt);
-    return bad_input(problem, "unknown flag %s: see `kintsu replay --help`", argv[optind - 1]);
-}
-
-static bool take_flag(int flag, char **argv, const char **options,
-                      struct replay_arguments *arguments, struct problem *problem) {
+static bool take_flag(int flag, const char **options, struct replay_arguments *arguments,
+                      struct problem *problem) {
     struct replay_config *config = &arguments->config;
     switch (flag) {
     case FLAG_ALLOCATOR:
@@ -165,7 +157,7 @@ static bool take_flag(int flag, char **argv, const char **options,
     case FLAG_JSON:
         return arguments->json = true;
     default:
-        return refuse_flag(flag, argv, problem);
+        return false;
     }
 }
 
@@ -192,9 +184,8 @@ bool replay_parse_arguments(int argc, char **argv, const char **options,
                             struct replay_arguments *arguments, struct problem *problem) {
     *arguments = (struct replay_arguments){.config = {.target = &target_sim, .options = options},
                                            .device = -1};
-    /* The leading colon keeps getopt from printing an argument as it came. */
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;)
-        if (!take_flag(flag, argv, options, arguments, problem)) return false;
+    for (int flag; (flag = next_flag(argc, argv, ":h", flags, problem)) != -1;)
+        if (!take_flag(flag, options, arguments, problem)) return false;
     arguments->paths = argv + optind;
     arguments->path_count = argc - optind;
     return arguments->help || check_together(arguments, problem);
