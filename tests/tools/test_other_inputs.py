@@ -93,6 +93,15 @@ class Rmm(unittest.TestCase):
         self.assertEqual(found["by_kind"]["peak"]["failed_request"], 999)
         self.assertIn("cut short", found["devices"][0]["notes"][0])
 
+    def test_the_log_of_a_job_that_died_may_end_at_any_byte(self):
+        for stream in ("0x5a", "(nil)"):
+            row = f"1,x,allocate,0x10,512,{stream}"
+            for length in range(1, len(row) + 1):
+                (device,) = report("-", data=(rmm_log(0, 1) + row[:length]).encode())["devices"]
+                added = 0 if device["notes"] else 512
+                self.assertEqual(device["requested"], 64 * MIB + added, row[:length])
+            self.assertEqual(device["notes"], [])
+
     def test_each_mistake_is_given_with_its_line(self):
         for row, cause in [
             ("1,x,allocate,0x10,1.5E+09,0", "the size must be a whole number"),

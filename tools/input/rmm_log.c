@@ -123,7 +123,14 @@ static bool read_row(struct reader *reader, char **fields) {
     return (frees ? builder_free : builder_allocate)(builder, 0, block);
 }
 
-/* RMM buffers its log, so that of a job that died may end anywhere in a row. */
+/* RMM buffers its log, so that of a job that died may end anywhere in a row, even in its last
+ * field, the stream. */
+static bool is_cut_short(const struct reader *reader, char **fields, int count) {
+    const char *last = fields[count - 1];
+    return reader->lines.unended && (count < reader->width || strcasecmp(last, "0x") == 0 ||
+                                     (*last == '(' && !strchr(last, ')')));
+}
+
 static bool read_rows(struct reader *reader) {
     struct problem *problem = reader->builder->problem;
     for (char *line; (line = lines_next(&reader->lines, problem));) {
@@ -137,7 +144,7 @@ static bool read_rows(struct reader *reader) {
             continue;
         }
         if (!reader->width || count == 0) continue;
-        if (count < reader->width && reader->lines.unended)
+        if (is_cut_short(reader, fields, count))
             return builder_note(reader->builder, "Its last row is cut short, and was left out.");
         if (count != reader->width)
             return bad_input(problem, "the row has %d fields, and the header %d", count,
