@@ -56,12 +56,47 @@ START_TEST(a_broken_attempt_ends_the_search) {
 }
 END_TEST
 
+#define AMPLE 2000
+
+static const struct {
+    struct job job;
+    uint64_t smallest, safe;
+} estimates[] = {
+    {{.enough = 0}, 1000, 1000},
+    {{.enough = 1234}, 1240, 1240},
+    {{.enough = 1100, .unlucky = 1300}, 1100, 1310},
+    {{.enough = 1100, .unlucky = 1460}, 1100, 1470}, /* The highest that is checked. */
+    {{.lucky = 1490, .enough = 1700}, 1490, 1700},
+    {{.enough = AMPLE}, AMPLE, AMPLE},
+};
+
+static bool estimate(struct job job, struct limit_estimate *found) {
+    return limit_estimate(&(struct limit_question){FLOOR, AMPLE, STEP, attempt, &job}, 64, found);
+}
+
+START_TEST(an_estimate_is_safe_from_the_failures_above_its_smallest) {
+    struct limit_estimate found;
+    ck_assert(estimate(estimates[_i].job, &found));
+    ck_assert_uint_eq(found.smallest, estimates[_i].smallest);
+    ck_assert_uint_eq(found.safe, estimates[_i].safe);
+}
+END_TEST
+
+START_TEST(a_broken_attempt_ends_an_estimate) {
+    struct limit_estimate found;
+    ck_assert(!estimate((struct job){.enough = 1100, .broken = 1300}, &found));
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("limit_search");
     TCase *tests = tcase_create("limit_search");
     tcase_add_loop_test(tests, the_search_copes_with_jobs_that_are_not_monotonic, 0,
                         COUNT_OF(cases));
     tcase_add_test(tests, a_broken_attempt_ends_the_search);
+    tcase_add_loop_test(tests, an_estimate_is_safe_from_the_failures_above_its_smallest, 0,
+                        COUNT_OF(estimates));
+    tcase_add_test(tests, a_broken_attempt_ends_an_estimate);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -33,4 +33,17 @@ struct limit_answer {
 /* False if an attempt gave up. */
 bool limit_search(const struct limit_question *question, struct limit_answer *answer);
 
+#define ESTIMATE_CHECKED_PERCENT 32 /* How far above `smallest` an estimate looks for failures. */
+
+struct limit_estimate {
+    uint64_t smallest; /* It finished, and the step below did not. */
+    uint64_t safe;     /* It finished, and so did every larger limit that was tried. */
+};
+
+/* For advice, which can be coarse but has to hold for larger limits too. It bisects, and then tries
+ * about `checks` of those. The floor and `checks` are above zero, and the ceiling is a multiple of
+ * the step that is known to finish. False if an attempt gave up. */
+bool limit_estimate(const struct limit_question *question, uint64_t checks,
+                    struct limit_estimate *estimate);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "bits.h"
 #include "replay/excerpt.h"
+#include "replay/limit_search.h"
 #include "replay/stopwatch.h"
 #include "replay/target.h"
 
@@ -16,9 +17,7 @@
 
 enum {
     LIMITS_PER_PEAK = 256,
-    /* A limit that finishes is checked against larger ones up to this share above it: as many as
-     * take about so many events together. */
-    CHECKED_PERCENT = 32,
+    /* A limit that finishes is checked against as many larger ones as take about so many events. */
     CHECKED_EVENTS = 1000000,
     LEAST_CHECKS = 4,
     MOST_CHECKS = 64,
@@ -34,59 +33,53 @@ struct search {
     const struct trace *trace;
     struct replay_config config;
     struct problem problem;
-    uint64_t unit; /* Limits are counted in these. */
     pthread_t thread;
     bool has_thread;
 };
 
 /* ---- One allocator ---- */
 
-/* Zero is no limit. After a problem everything finishes, which ends the search soon. */
-static bool finishes(struct search *search, uint64_t limit) {
+/* Zero is no limit. */
+static bool try_limit(void *user, uint64_t limit, bool *finished) {
+    struct search *search = user;
     struct replay_result result;
-    search->config.limit = limit * search->unit;
-    if (search->problem.status ||
-        !replay_run(search->trace, &search->config, &result, &search->problem))
-        return true;
+    search->config.limit = limit;
+    if (!replay_run(search->trace, &search->config, &result, &search->problem)) return false;
     if (!limit) search->trial.peak_reserved = result.stats.at_peak.reserved;
+    *finished = result.finished;
     replay_result_destroy(&result);
-    return result.finished;
+    return true;
 }
 
-static uint64_t bisect(struct search *search, uint64_t failed, uint64_t passed) {
-    while (passed - failed > 1) {
-        uint64_t middle = failed + (passed - failed) / 2;
-        *(finishes(search, middle) ? &passed : &failed) = middle;
+/* PyTorch checks a limit against more than expandable segments then take, so what was reserved
+ * without one may not be enough. */
+static bool find_ceiling(struct search *search, struct limit_question *question) {
+    bool finished;
+    if (!try_limit(search, 0, &finished)) return false;
+    uint64_t step = question->step;
+    question->ceiling =
+        (max_u64(search->trial.peak_reserved, question->floor) + step - 1) / step * step;
+    for (uint64_t more = step; try_limit(search, question->ceiling, &finished); more *= 2) {
+        if (finished) return true;
+        question->ceiling += more;
     }
-    return passed;
-}
-
-/* A larger limit can fail where a smaller one passed, and advice has to hold for larger ones. So
- * those are tried from the top down, and the answer lies above the first that fails. */
-static uint64_t find_safe(struct search *search, uint64_t smallest, uint64_t ample) {
-    uint64_t passed = min_u64(ample, smallest + smallest * CHECKED_PERCENT / 100 + 1);
-    uint64_t checks = CHECKED_EVENTS / (search->trace->event_count + 1);
-    checks = min_u64(max_u64(checks, LEAST_CHECKS), MOST_CHECKS);
-    uint64_t stride = max_u64((passed - smallest) / checks, 1);
-    if (passed < ample && !finishes(search, passed)) return bisect(search, passed, ample);
-    for (; passed > smallest + stride; passed -= stride)
-        if (!finishes(search, passed - stride)) return bisect(search, passed - stride, passed);
-    return smallest;
+    return false;
 }
 
 static void *search_limits(void *user) {
     struct search *search = user;
     uint64_t peak = search->trace->peak_requested;
-    search->unit = round_up(peak / LIMITS_PER_PEAK + 1, LIMIT_UNIT);
-    (void)finishes(search, 0);
-    uint64_t too_small = (peak - 1) / search->unit;
-    uint64_t ample = (max_u64(search->trial.peak_reserved, peak) - 1) / search->unit + 1;
-    /* PyTorch checks a limit against more than expandable segments then take. */
-    for (uint64_t more = 1; !finishes(search, ample); more *= 2)
-        ample += more;
-    uint64_t smallest = bisect(search, too_small, ample);
-    search->trial.smallest = smallest * search->unit;
-    search->trial.capacity = find_safe(search, smallest, ample) * search->unit;
+    struct limit_question question = {.floor = peak,
+                                      .step = round_up(peak / LIMITS_PER_PEAK + 1, LIMIT_UNIT),
+                                      .attempt = try_limit,
+                                      .user = search};
+    uint64_t checks = CHECKED_EVENTS / (search->trace->event_count + 1);
+    checks = min_u64(max_u64(checks, LEAST_CHECKS), MOST_CHECKS);
+    struct limit_estimate estimate;
+    if (find_ceiling(search, &question) && limit_estimate(&question, checks, &estimate)) {
+        search->trial.smallest = estimate.smallest;
+        search->trial.capacity = estimate.safe;
+    }
     return NULL;
 }
 
