@@ -6,7 +6,7 @@
 #include "module.h"
 #include "mpi/launch.h"
 #include "printable.h"
-#include "replay/stopwatch.h"
+#include "stopwatch.h"
 #include "units.h"
 
 #include <inttypes.h>

@@ -1,7 +1,6 @@
 /* kintsu run: starts a program so that it allocates from kintsu. */
 #include "commands.h"
 #include "flags.h"
-#include "internal.h"
 #include "launch.h"
 #include "preload/mode.h"
 #include "record/claim.h"

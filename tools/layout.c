@@ -1,6 +1,5 @@
 #include "layout.h"
 
-#include "bits.h"
 #include "units.h"
 
 #include <stdlib.h>
@@ -11,10 +10,6 @@
 
 _Static_assert(offsetof(struct layout_piece, node) == 0, "a node stands for its piece");
 
-static uint64_t end_of(const struct layout_piece *piece) {
-    return piece->is.address + piece->is.size;
-}
-
 /* The last piece that starts before `end`. */
 static struct layout_piece *piece_before(const struct tree *pieces, uint64_t end) {
     return (struct layout_piece *)tree_last_before(pieces, (struct tree_key){.major = end});
@@ -24,7 +19,7 @@ static struct layout_piece *piece_before(const struct tree *pieces, uint64_t end
 static struct layout_piece *piece_around(const struct tree *pieces, uint64_t address,
                                          uint64_t size) {
     struct layout_piece *piece = piece_before(pieces, address + 1);
-    return piece && address + size <= end_of(piece) ? piece : NULL;
+    return piece && address + size <= layout_end(piece) ? piece : NULL;
 }
 
 const struct layout_piece *layout_first(const struct tree *pieces) {
@@ -103,13 +98,13 @@ static void vacate(struct layout *layout, uint64_t start, uint64_t size) {
     if (!segment) return;
     uint64_t end = start + size;
     struct layout_piece *hole = piece_before(&layout->holes, end + 1);
-    if (hole && hole->is.address == end && end < end_of(segment)) {
+    if (hole && hole->is.address == end && end < layout_end(segment)) {
         end += drop_hole(layout, hole).size;
         hole = piece_before(&layout->holes, start);
     } else if (hole && hole->is.address >= start) {
         hole = piece_before(&layout->holes, start);
     }
-    if (hole && end_of(hole) == start && start > segment->is.address)
+    if (hole && layout_end(hole) == start && start > segment->is.address)
         start = drop_hole(layout, hole).address;
     add_hole(layout, &segment->is, start, end);
 }
@@ -137,11 +132,11 @@ static void add_segment(struct layout *layout, struct segment segment) {
     uint64_t end = start + segment.size;
     struct layout_piece *before = piece_before(&layout->segments, end);
     struct layout_piece *after = piece_around(&layout->segments, end, 1);
-    if (!segment.size || (before && end_of(before) > start)) return;
+    if (!segment.size || (before && layout_end(before) > start)) return;
     /* What a release names says nothing of pools, and not always the heap's own stream. */
     struct segment joined = segment;
     if (joins(after, &segment)) end += (joined = take_out(layout, &layout->segments, after)).size;
-    if (joins(before, &segment) && end_of(before) == start)
+    if (joins(before, &segment) && layout_end(before) == start)
         start = (joined = take_out(layout, &layout->segments, before)).address;
     insert(layout, &layout->segments, part_of(joined, start, end), HOLE_CACHED, 0);
     layout->sheet.reserved += segment.size;
@@ -152,7 +147,7 @@ static void cut_segment(struct layout *layout, uint64_t start, uint64_t size) {
     struct layout_piece *piece = size ? piece_around(&layout->segments, start, size) : NULL;
     if (!piece || (!piece->is.expandable && piece->is.size != size) || !occupy(layout, start, size))
         return;
-    uint64_t end = end_of(piece);
+    uint64_t end = layout_end(piece);
     struct segment was = take_out(layout, &layout->segments, piece);
     if (was.address < start)
         insert(layout, &layout->segments, part_of(was, was.address, start), HOLE_CACHED, 0);

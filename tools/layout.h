@@ -38,6 +38,10 @@ struct layout_piece {
     } kind;
 };
 
+static inline uint64_t layout_end(const struct layout_piece *piece) {
+    return piece->is.address + piece->is.size;
+}
+
 /* In order of address, from `segments` or `holes`. NULL after the last. */
 const struct layout_piece *layout_first(const struct tree *pieces);
 const struct layout_piece *layout_next(const struct layout_piece *piece);

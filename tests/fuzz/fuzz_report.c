@@ -3,7 +3,6 @@
 #include "report/oom_output.h"
 #include "report/snapshot_output.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -9,7 +9,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -56,7 +55,7 @@ static void scan(const char *text, size_t length) {
     struct source *source = source_open(path, &problem);
     found.found = 0;
     if (source) (void)oom_log_read(&found, source, "log", &problem);
-    if (source) source_close(source);
+    source_close(source);
     close(fd);
 }
 

@@ -44,8 +44,7 @@ static bool is_listed(const struct survey *survey, uint32_t pid) {
 }
 
 /* Starting CUDA opens every GPU's file, so a process that is listed on one is no suspect on
- * another.
- */
+ * another. */
 static bool is_unlisted_holder(const struct survey *survey, const struct gpu *gpu,
                                const struct process *process) {
     return process->minors >> gpu->minor % 64 & 1 && process->pid != (uint32_t)getpid() &&

@@ -1,7 +1,7 @@
 /* Follows a job, to tell its own growth from that of the rest of its GPUs. */
 #include "bits.h"
 #include "diagnosis.h"
-#include "replay/stopwatch.h"
+#include "stopwatch.h"
 #include "units.h"
 
 #include <inttypes.h>
@@ -115,8 +115,9 @@ bool watch_process(uint32_t pid, double seconds, uint64_t samples, const char *r
         if (!lives || ++taken == samples) break;
         (void)nanosleep(&pause, NULL);
     }
-    if (watch.count) print_verdict(&watch);
-    if (!watch.count)
+    if (watch.count)
+        print_verdict(&watch);
+    else
         (void)bad_input(
             problem, "the driver listed neither process %" PRIu32 " nor any below it on a GPU%s",
             pid, in_container ? ". In a container it may know them by the host's ids" : "");

@@ -31,10 +31,6 @@ bool recording_pages_pooled(const struct recording_pages *pages, uint64_t addres
            !id_map_get(&pages->released_heaps, run->heap, &unused);
 }
 
-static uint64_t end_of(const struct layout_piece *piece) {
-    return piece->is.address + piece->is.size;
-}
-
 static uint64_t idle_bytes(const struct recording_pages *pages, const struct layout *layout) {
     uint64_t idle = 0;
     const struct layout_piece *hole = layout_first(&layout->holes);
@@ -42,11 +38,11 @@ static uint64_t idle_bytes(const struct recording_pages *pages, const struct lay
          segment = layout_next(segment)) {
         const struct page_run *run;
         for (uint64_t page = segment->is.address;
-             page < end_of(segment) && !segment->is.pooled && (run = run_at(pages, page));
+             page < layout_end(segment) && !segment->is.pooled && (run = run_at(pages, page));
              page += run->page_bytes) {
-            while (hole && end_of(hole) <= page)
+            while (hole && layout_end(hole) <= page)
                 hole = layout_next(hole);
-            if (hole && hole->is.address <= page && page + run->page_bytes <= end_of(hole))
+            if (hole && hole->is.address <= page && page + run->page_bytes <= layout_end(hole))
                 idle += run->page_bytes;
         }
     }

@@ -44,11 +44,6 @@ static bool starts_with_any(const char *text, const char *const *starts) {
 
 #define STARTS_WITH(text, ...) starts_with_any(text, (const char *const[]){__VA_ARGS__, NULL})
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* ---- Texts ---- */
 
 static bool define_text(struct recording_stacks *all, const struct record *record) {
@@ -77,7 +72,7 @@ static bool has_two_texts(const struct recording_stacks *all, const struct recor
 /* ---- Modules ---- */
 
 static enum module_owner owner_of(const char *path) {
-    const char *name = base_name(path);
+    const char *name = basename(path);
     if (STARTS_WITH(name, "libkintsu", "adapter-torch2.", "libcuda.so", "libcudart"))
         return OWNER_ALLOCATOR;
     if (STARTS_WITH(name, "libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver",
@@ -116,7 +111,7 @@ static bool note_too_many(struct recording_stacks *all) {
 static bool open_binary(struct recording_stacks *all, const struct binary_identity *identity) {
     struct recorded_module *module = &all->modules.items[all->modules.count - 1];
     const uint64_t stamp[] = {identity->bytes, identity->modified_s};
-    const char *name = base_name(identity->path);
+    const char *name = basename(identity->path);
     uint64_t key = *identity->build_id
                        ? mix_bytes(identity->build_id, strlen(identity->build_id))
                        : mix_bytes(stamp, sizeof stamp) ^ mix_bytes(name, strlen(name));
@@ -146,7 +141,7 @@ static bool define_module(struct recording_stacks *all, const struct record *rec
                       VECTOR_PUSH(all->modules, made)))
         return false;
     if (made.owner == OWNER_ALLOCATOR) return true;
-    all->saw_pytorch |= STARTS_WITH(base_name(identity.path), "libtorch", "libc10");
+    all->saw_pytorch |= STARTS_WITH(basename(identity.path), "libtorch", "libc10");
     if (++all->binaries > RECORDING_MAX_BINARIES) return note_too_many(all);
     return open_binary(all, &identity) &&
            note_state(all, &all->modules.items[all->modules.count - 1]);
@@ -271,7 +266,7 @@ static bool define_native_frame(struct recording_stacks *all, const struct recor
         /* As addr2line takes it: the byte before a return address is in the call. */
         if (!line->line)
             (void)snprintf(line->file, sizeof line->file, "%.255s+%#" PRIx64,
-                           base_name(text_of(all, module->path)), address - 1);
+                           basename(text_of(all, module->path)), address - 1);
         if (!add_line(all, line->file, line->function, line->line, kind)) return false;
     }
     return true;

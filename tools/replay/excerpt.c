@@ -8,8 +8,8 @@
 
 struct pooled {
     uint64_t address, size;
-    uint32_t
-        since; /* The moment that fetched it. Other blocks may have had its addresses before. */
+    /* The moment that fetched it. Other blocks may have had its addresses before. */
+    uint32_t since;
 };
 
 struct copier {

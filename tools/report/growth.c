@@ -168,8 +168,7 @@ bool find_leak(struct analysis *analysis) {
         /* Inside a module, one tensor that grows is a KV cache. */
         course->leaks = gains_blocks(course) || gains_sets(analysis, &course->sets) ||
                         (!snapshot->stacks.sites.items[i].in_module && gains_bytes(course));
-        if (!course->leaks) continue;
-        gain += excess(course->bytes[SAMPLES - 1], course->bytes[0]);
+        if (course->leaks) gain += excess(course->bytes[SAMPLES - 1], course->bytes[0]);
     }
     count_leaked(analysis, courses);
     analysis->leak_usual_size = usual_size(analysis, courses);

@@ -3,7 +3,6 @@
 #include "findings.h"
 #include "layout.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -73,12 +72,12 @@ static bool find_fragmentation(struct analysis *analysis, const struct layout *l
         if (piece->kind != HOLE_SPLIT && piece->kind != HOLE_EXPANDABLE) continue;
         struct pinned_hole hole = {piece->is.address, piece->is.size, {NULL}};
         const struct layout_piece *segment = layout_segment_at(layout, hole.address);
-        uint64_t end = hole.address + hole.bytes;
+        uint64_t end = layout_end(piece);
         uint32_t index;
         int found = 0;
         if (hole.address > segment->is.address && id_map_get(&edges, hole.address + 1, &index))
             hole.neighbours[found++] = &layout->device->lives.items[index];
-        if (end < segment->is.address + segment->is.size && id_map_get(&edges, end, &index))
+        if (end < layout_end(segment) && id_map_get(&edges, end, &index))
             hole.neighbours[found++] = &layout->device->lives.items[index];
         if (!found) continue;
         if (found == 2 && hole.neighbours[1]->born < hole.neighbours[0]->born)

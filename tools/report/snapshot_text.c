@@ -44,8 +44,7 @@ static const char *remedy(const struct snapshot *snapshot, enum finding_kind kin
 static void print_code_line(FILE *to, const struct stacks *stacks, struct code_line line,
                             bool whole_path) {
     const char *file = stacks_text(stacks, line.file);
-    const char *slash = whole_path ? NULL : strrchr(file, '/');
-    SAY("%.200s", printable(slash ? slash + 1 : file, FOR_TERMINAL).text);
+    SAY("%.200s", printable(whole_path ? file : basename(file), FOR_TERMINAL).text);
     if (line.line) SAY(":%" PRIu32, line.line);
     if (line.function)
         SAY(" in %.100s", printable(stacks_text(stacks, line.function), FOR_TERMINAL).text);

@@ -3,8 +3,8 @@
 #include "bits.h"
 #include "replay/excerpt.h"
 #include "replay/limit_search.h"
-#include "replay/stopwatch.h"
 #include "replay/target.h"
+#include "stopwatch.h"
 
 #include <inttypes.h>
 #include <math.h>
