@@ -136,6 +136,8 @@ def main() -> int:
             writer = multiprocessing.Process(target=write_snapshot, args=(path, steps))
             writer.start()
             writer.join()
+            if writer.exitcode:
+                sys.exit("the snapshot was not written: is there enough memory and disk?")
             ours = [measure(kintsu, "report", *flags, path) for flags in ([], ["--html", page])]
             theirs = measure(sys.executable, "-c", LOAD, path)
             opening = seconds_to_open(page, chromium) if chromium else 0
