@@ -1,5 +1,7 @@
 #include "command.h"
 
+#include "record/claim.h"
+
 #include <check.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -30,6 +32,13 @@ void scratch_leave(void) {
     (void)nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
+void scratch_enter_own(void) {
+    char folder[] = "test-XXXXXX";
+    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
+    ck_assert(!unsetenv("WORLD_SIZE") && !unsetenv("SLURM_NTASKS") &&
+              !unsetenv(RECORD_RUN_VARIABLE));
+}
+
 void write_file(const char *name, const char *text) {
     FILE *file = fopen(name, "w");
     ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
@@ -42,15 +51,17 @@ static void read_file(const char *name, char *text, size_t capacity) {
     ck_assert_int_eq(fclose(file), 0);
 }
 
-static char *command_path(void) {
-    static char path[PATH_MAX + sizeof "kintsu"];
+const char *programs_folder(void) {
+    static char path[PATH_MAX];
     ck_assert_ptr_nonnull(realpath("/proc/self/exe", path));
-    memcpy(strrchr(path, '/') + 1, "kintsu", sizeof "kintsu");
+    *strrchr(path, '/') = '\0';
     return path;
 }
 
 struct ended run_command(const char *input, const char *const *arguments) {
-    char *argv[MAX_ARGUMENTS + 2] = {command_path()};
+    char path[PATH_MAX + sizeof "/kintsu"];
+    (void)snprintf(path, sizeof path, "%s/kintsu", programs_folder());
+    char *argv[MAX_ARGUMENTS + 2] = {path};
     for (int i = 0; arguments[i]; i++) {
         ck_assert_int_lt(i, MAX_ARGUMENTS);
         argv[i + 1] = (char *)arguments[i];
@@ -95,4 +106,8 @@ uint64_t count_field(const char *path) {
     json_object *value = field(0, path);
     ck_assert_msg(json_object_is_type(value, json_type_int), "%s is not an integer", path);
     return json_object_get_uint64(value);
+}
+
+const char *text_field(const char *path) {
+    return json_object_get_string(field(0, path));
 }

@@ -4,6 +4,7 @@
 
 #include <json-c/json.h>
 #include <stdint.h>
+#include <string.h>
 
 #define ASSERT_HAS(text, part)                                                                     \
     ck_assert_msg(strstr(text, part), "no \"%s\" in: %.1500s", part, text)
@@ -11,6 +12,12 @@
 /* An unchecked fixture. */
 void scratch_enter(void);
 void scratch_leave(void);
+
+/* A checked fixture: a new folder inside that one, and no rank or run in the environment. */
+void scratch_enter_own(void);
+
+/* Where the test program, the command and the programs that they run are. */
+const char *programs_folder(void);
 
 void write_file(const char *name, const char *text);
 
@@ -31,5 +38,6 @@ json_object *field(int line, const char *path);
 
 /* Of the first line. */
 uint64_t count_field(const char *path);
+const char *text_field(const char *path);
 
 #endif

@@ -24,8 +24,8 @@ struct played_ranges {
 struct playback {
     struct record_header header;
     enum records_end end;
-    uint64_t counts[RECORD_SNAPSHOT + 1];
-    struct record last[RECORD_SNAPSHOT + 1]; /* Of each kind. */
+    uint64_t counts[RECORD_KINDS];
+    struct record last[RECORD_KINDS]; /* Of each kind. */
     uint64_t old_blocks, held_frees;
     struct played_device {
         uint64_t reserved, requested;

@@ -134,7 +134,7 @@ START_TEST(odd_file_names_come_out_as_valid_and_harmless_text) {
     ASSERT_HAS(ended.err, "\\x1b[2J\\xff\"\xc3\xa9");
     ended = KINTSU("", "replay", "--json", name);
     ck_assert_ptr_null(strchr(ended.out, '\x1b'));
-    ck_assert_str_eq(json_object_get_string(field(0, "/trace")), "\x1b[2J\\xff\"\xc3\xa9");
+    ck_assert_str_eq(text_field("/trace"), "\x1b[2J\\xff\"\xc3\xa9");
 }
 END_TEST
 

@@ -11,10 +11,6 @@
 /* 30 MiB in step 1, which is too small for the 50 MiB less a byte of step 2. */
 static const char growing[] = "g\na 1 31457280 0\nf 1\ng\na 2 52428799 0\ng\na 3 0 0\nf 3\n";
 
-static const char *text_field(const char *path) {
-    return json_object_get_string(field(0, path));
-}
-
 START_TEST(kintsu_is_the_default) {
     ck_assert_int_eq(KINTSU(growing, "replay", "--json", "-").status, 0);
     ck_assert_str_eq(text_field("/allocator"), "kintsu");

@@ -32,12 +32,9 @@ struct job {
     struct trace trace;
 };
 
-/* CMake names this file by its full path. */
 static const char *in_traces(const char *name, const char *suffix) {
     static char path[PATH_MAX];
-    int folder = (int)(sizeof __FILE__ - sizeof "test_model_peers.c");
-    (void)snprintf(path, sizeof path, "%.*s../../bench/traces/%s%s", folder, __FILE__, name,
-                   suffix);
+    (void)snprintf(path, sizeof path, "%s/%s%s", TRACES, name, suffix);
     return path;
 }
 

@@ -252,7 +252,7 @@ START_TEST(json_has_null_for_what_is_absent_and_counts_past_its_limit) {
         end += sprintf(end, "Tried to allocate 2.00 MiB. GPU\n");
     write_file("many", text);
     ck_assert_int_eq(KINTSU("", "report", "--json", "many").status, 0);
-    ck_assert_str_eq(json_object_get_string(field(0, "/oom/0/cause")), "request-too-large");
+    ck_assert_str_eq(text_field("/oom/0/cause"), "request-too-large");
     ck_assert_ptr_null(field(0, "/oom/0/requested"));
     ck_assert_ptr_null(field(0, "/oom/1/cause"));
     ck_assert_uint_eq(count_field("/oom/1/requested"), 2 * MIB);
@@ -282,7 +282,7 @@ static void expect_row(char *row) {
         char pointer[32];
         (void)snprintf(pointer, sizeof pointer, "/oom/0/%s", keys[i]);
         const char *wanted = strsep(&row, "\t\r\n");
-        const char *text = json_object_get_string(field(0, pointer));
+        const char *text = text_field(pointer);
         ck_assert_msg(wanted && strcmp(text ? text : "", wanted) == 0, "%s: %s is %s", path,
                       keys[i], text ? text : "null");
     }

@@ -997,17 +997,10 @@ START_TEST(a_signal_after_the_recording_has_broken_says_why_there_is_no_snapshot
 }
 END_TEST
 
-static void enter_own_folder(void) {
-    char folder[] = "test-XXXXXX";
-    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
-    ck_assert(!unsetenv("WORLD_SIZE") && !unsetenv("SLURM_NTASKS") &&
-              !unsetenv(RECORD_RUN_VARIABLE));
-}
-
 Suite *test_suite(void) {
     TCase *tests = fixture_case("recorder");
     tcase_add_unchecked_fixture(tests, scratch_enter, scratch_leave);
-    tcase_add_checked_fixture(tests, enter_own_folder, NULL);
+    tcase_add_checked_fixture(tests, scratch_enter_own, NULL);
     tcase_add_loop_test(tests, the_events_rebuild_the_heap, 0, 2);
     tcase_add_test(tests, recording_moves_no_block);
     tcase_add_loop_test(tests, no_kind_of_stream_slips_past_on_the_fast_path, 0, STREAM_KINDS);

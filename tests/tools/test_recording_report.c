@@ -6,7 +6,6 @@
 #include "support/fixture.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,10 +57,7 @@ static int leaking_line, calling_line;
 
 /* $BIN is the folder of the programs. */
 static int shell(const char *command) {
-    char folder[PATH_MAX];
-    ck_assert_ptr_nonnull(realpath("/proc/self/exe", folder));
-    *strrchr(folder, '/') = '\0';
-    ck_assert_int_eq(setenv("BIN", folder, 1), 0);
+    ck_assert_int_eq(setenv("BIN", programs_folder(), 1), 0);
     int status = system(command); /* NOLINT(cert-env33-c) */
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
@@ -83,10 +79,6 @@ static int run_program(const char *program, const char *arguments) {
     return status;
 }
 
-static const char *string_field(const char *path) {
-    return json_object_get_string(field(0, path));
-}
-
 static const struct {
     const char *arguments;
     int status;
@@ -95,8 +87,8 @@ static const struct {
 START_TEST(a_planted_leak_is_reported_at_its_line_however_the_program_ends) {
     ck_assert_int_eq(run_program("leaky", leaks[_i].arguments), leaks[_i].status);
     ck_assert_int_eq(KINTSU("", "report", "--json", FILE_NAME).status, 0);
-    ck_assert_str_eq(string_field("/findings/0/kind"), "leak");
-    ASSERT_HAS(string_field("/findings/0/sites/0/file"), "tests/tools/programs/leaky.c");
+    ck_assert_str_eq(text_field("/findings/0/kind"), "leak");
+    ASSERT_HAS(text_field("/findings/0/sites/0/file"), "tests/tools/programs/leaky.c");
     ck_assert_uint_eq(count_field("/findings/0/sites/0/line"), (uint64_t)leaking_line);
     ck_assert_int_eq(KINTSU("", "report", "--fail-on", "leak", FILE_NAME).status, 1);
     const struct snapshot_device *device = read_device(FILE_NAME);
@@ -167,6 +159,7 @@ START_TEST(without_the_same_binary_frames_have_offsets_and_the_report_says_why) 
     (void)read_device(FILE_NAME);
     ASSERT_HAS(text(frame_at(0).file), "app+0x");
     ASSERT_HAS(text(frame_at(0).function), mishaps[_i].function);
+    ck_assert_int_eq(frame_at(0).function != 0, *mishaps[_i].function != '\0');
     ck_assert_uint_eq(frame_at(0).line, 0);
     struct ended ended = KINTSU("", "report", "--fail-on", "leak", FILE_NAME);
     ck_assert_int_eq(ended.status, 1);
@@ -507,16 +500,10 @@ START_TEST(random_damage_gets_a_report_or_a_message) {
 }
 END_TEST
 
-static void enter_own_folder(void) {
-    char folder[] = "test-XXXXXX";
-    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
-    ck_assert(!unsetenv("WORLD_SIZE") && !unsetenv("SLURM_NTASKS"));
-}
-
 Suite *test_suite(void) {
     TCase *tests = fixture_case("recording_report");
     tcase_add_unchecked_fixture(tests, scratch_enter, scratch_leave);
-    tcase_add_checked_fixture(tests, enter_own_folder, NULL);
+    tcase_add_checked_fixture(tests, scratch_enter_own, NULL);
     tcase_add_loop_test(tests, a_planted_leak_is_reported_at_its_line_however_the_program_ends, 0,
                         COUNT_OF(leaks));
     tcase_add_loop_test(tests, a_c_program_hears_nothing_of_pytorch, 0, COUNT_OF(leaks));

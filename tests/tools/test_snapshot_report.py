@@ -153,7 +153,9 @@ class Recorded(unittest.TestCase):
         if not PUBLIC.is_dir():
             print(f"\nSKIPPED public snapshots: there are none in {PUBLIC}")
             return
-        for path in PUBLIC.glob("*.pickle.xz"):
+        paths = sorted(PUBLIC.glob("*.pickle.xz"))
+        self.assertTrue(paths, f"{PUBLIC} has no snapshots")
+        for path in paths:
             segments = pickle.loads(lzma.decompress(path.read_bytes()))["segments"]
             live = [b for s in segments for b in s["blocks"] if b["state"] == "active_allocated"]
             found = report(path)
