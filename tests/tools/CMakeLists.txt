@@ -17,6 +17,10 @@ foreach(source ${test_sources})
                              TRACES="${PROJECT_SOURCE_DIR}/bench/traces")
 endforeach()
 
+file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.c)
+kintsu_add_test(test_recorder ${recorder_sources})
+target_link_libraries(test_recorder PRIVATE kintsu_test_command)
+
 # The same program with lines, with none, and with no build id.
 foreach(name leaky leaky_bare leaky_anonymous)
   add_executable(${name} programs/leaky.c)
