@@ -5,6 +5,7 @@
 #   make deb          a Debian package, in build/dist
 #   make wheel        the Python package's source distribution and wheel, in build/dist
 #   make demo         replay twelve PyTorch jobs, on the GPU if there is one
+#   make everything   the tests and the benchmarks as well
 #   make test         build and run the tests (PRESET=asan, tsan or jemalloc for those builds)
 #   make test-torch   install PyTorch and the Python package into .deps, and test them
 #   make test-install install in each way outside the checkout, and run the README's examples

@@ -118,6 +118,7 @@ static bool parse_switch(const char *text, uint64_t *value) {
 static bool parse_signal(const char *text, uint64_t *value) {
     static const char *const words[] = {"off", "usr1", "usr2"};
     if (strncmp(text, "sigusr", 6) == 0) text += 3;
+    if (strcmp(text, "none") == 0) text = words[0]; /* As `kintsu record --signal` has it. */
     for (*value = 0; *value < sizeof words / sizeof *words; ++*value)
         if (strcmp(text, words[*value]) == 0) return true;
     return false;
@@ -158,6 +159,9 @@ kintsu_status options_set(struct options *options, const char *name, const char 
     if (row->type == OPTION_PATH) return set_path(options, value, strlen(value), false);
     char text[MAX_SETTING_LENGTH + 1];
     tidy(text, value, strlen(value));
+    if (option == OPT_LIMIT && units_lacks_unit(text))
+        return fail(KINTSU_ERR_OPTION, "option 'limit' needs a unit, as in %sGiB or %sMiB", text,
+                    text);
     uint64_t parsed;
     if (strlen(text) < MAX_SETTING_LENGTH && parse_value(row, text, &parsed)) {
         options->value[option] = parsed;

@@ -99,6 +99,12 @@ bool units_parse(const char *text, uint64_t *bytes) {
     return true;
 }
 
+bool units_lacks_unit(const char *text) {
+    uint64_t bytes;
+    return !text[strspn(text, "0123456789. \t")] && units_parse(text, &bytes) && bytes &&
+           bytes < MIB;
+}
+
 struct units_text units(uint64_t bytes) {
     struct units_text result;
     if (bytes < KIB) {

@@ -14,6 +14,10 @@
  * 1000s, in any letter case and whatever the locale. False for anything else, or past 2^63. */
 bool units_parse(const char *text, uint64_t *bytes);
 
+/* Whether `text` is a plain number from 1 to under 1 MiB. As the size of a GPU's memory, that was
+ * surely meant in a larger unit. */
+bool units_lacks_unit(const char *text);
+
 struct units_text {
     char text[24];
 };

@@ -110,6 +110,11 @@ def _load() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(SONAME, mode=os.RTLD_NOLOAD)
     except OSError:
+        if not (PACKAGE / "lib").is_dir():
+            raise ImportError(
+                f"{PACKAGE} is kintsu's source, without its library: run `pip install .` in the "
+                "clone, and start Python in another folder than this one's parent"
+            ) from None
         library = ctypes.CDLL(str(PACKAGE / "lib" / SONAME))
     # The adapter needs that one by name, but like all compiled code calls the preload library's.
     if hasattr(everyones := ctypes.CDLL(None), "kintsu_framework_allocate"):

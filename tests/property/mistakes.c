@@ -96,7 +96,7 @@ static void pass_bad_arguments(void) {
     EXPECT(KINTSU_ERR_ARGUMENT, kintsu_malloc(NULL, 1));
     EXPECT(KINTSU_ERR_ARGUMENT, kintsu_allocate(&ptr, &request));
     EXPECT(KINTSU_ERR_ARGUMENT, kintsu_trim(model.setup.sim.device_count, 0, NULL));
-    EXPECT(KINTSU_ERR_OPTION, kintsu_configure("limit=1,no_such_option=1"));
+    EXPECT(KINTSU_ERR_OPTION, kintsu_configure("limit=1MiB,no_such_option=1"));
 }
 
 void make_mistake(int kind) {
