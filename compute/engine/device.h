@@ -46,7 +46,4 @@ kintsu_status scope_open(const struct device *device, struct scope *scope,
 /* No work and no copy may still be using its blocks. */
 void scope_close(const struct device *device, struct scope *scope);
 
-/* What the host could give without swapping, within this process's control group. */
-uint64_t host_available_bytes(void);
-
 #endif

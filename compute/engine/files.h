@@ -50,9 +50,7 @@ void files_describe(struct files *files, const struct request *request, const st
 /* Whether all are there, with their sizes, and the outputs with that stamp. */
 bool files_exist(const struct files *files, uint64_t stamp);
 
-/* A collective call. With `fresh` they are made anew, with their space taken where that can be
- * done.
- */
+/* A collective call. With `fresh` they are made anew, and their space is taken if it can be. */
 kintsu_status files_open(struct files *files, const kintsu_team *team, bool fresh);
 
 kintsu_status files_sync(struct files *files);

@@ -90,7 +90,7 @@ kintsu_status gather_grams(struct run *run, size_t index, const struct precondit
     pass.progress = (kintsu_progress){
         .stage = KINTSU_STAGE_GRAM, .pass = index + 1, .passes = run->plan.group_count};
     pass.phase = gram_phase(index);
-    pass.held = (struct held){totals, 2 * group->gram_elements * sizeof(float), true};
+    pass.held = (struct held){totals, gram_bytes(group), true};
     CHECK(ON(&run->device, fill, totals, 0, pass.held.size));
     return pass_run(&pass);
 }

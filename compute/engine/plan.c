@@ -56,6 +56,10 @@ static uint64_t element_bytes(kintsu_dtype read, kintsu_dtype worked) {
     return dtype_bytes(read) + (read == worked ? 0 : dtype_bytes(worked));
 }
 
+uint64_t gram_bytes(const struct group *group) {
+    return 2 * group->gram_elements * sizeof(float);
+}
+
 uint64_t inverse_bytes(const struct request *request, const struct group *group) {
     if (!request->has_ifvp_pass || !request->preconditions) return 0;
     return group->inverse_elements * request->job.damping_count * dtype_bytes(request->work_dtype);
@@ -63,14 +67,14 @@ uint64_t inverse_bytes(const struct request *request, const struct group *group)
 
 static struct cost gram_cost(const struct request *request, const struct group *group) {
     uint64_t row = group->width * element_bytes(request->train.dtype, request->gram_dtype);
-    return (struct cost){2 * group->gram_elements * sizeof(float), CHUNKS_IN_FLIGHT * row};
+    return (struct cost){gram_bytes(group), CHUNKS_IN_FLIGHT * row};
 }
 
 static struct cost solve_cost(const struct request *request, const struct group *group) {
     uint64_t squares = (2 * group->widest + 1) * group->widest * sizeof(double);
     uint64_t row =
         group->widest * (element_bytes(request->queries.dtype, KINTSU_FLOAT64) + sizeof(float));
-    return (struct cost){gram_cost(request, group).fixed + inverse_bytes(request, group) + squares,
+    return (struct cost){gram_bytes(group) + inverse_bytes(request, group) + squares,
                          CHUNKS_IN_FLIGHT * row};
 }
 
@@ -245,8 +249,7 @@ void plan_describe(const struct plan *plan, const struct request *request,
         if (group->gram_rows) rows = least(rows, group->gram_rows);
         if (group->ifvp_rows) rows = least(rows, group->ifvp_rows);
         if (request->preconditions)
-            saved =
-                most(saved, most(gram_cost(request, group).fixed, inverse_bytes(request, group)));
+            saved = most(saved, most(gram_bytes(group), inverse_bytes(request, group)));
     }
     uint64_t written = (request->top ? 3 * request->top : train->rows) * request->probes +
                        (job->self_influence_path ? train->rows * job->damping_count : 0) +

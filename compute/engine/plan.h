@@ -40,6 +40,9 @@ void plan_describe(const struct plan *plan, const struct request *request,
 
 uint64_t gram_elements(uint64_t width);
 
+/* Two sums in float32, or one in float64. */
+uint64_t gram_bytes(const struct group *group);
+
 /* For all the dampings. Zero if the job needs none. */
 uint64_t inverse_bytes(const struct request *request, const struct group *group);
 

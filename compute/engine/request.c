@@ -2,13 +2,13 @@
 
 #include "crew.h"
 #include "elements.h"
+#include "host_memory.h"
 #include "numbers.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define ALL_FLAGS (2 * KINTSU_ATTRIBUTE_BYPASS_CACHE - 1)
 #define MAX_CHUNK_ROWS (UINT64_C(1) << 24)
@@ -28,27 +28,6 @@ struct layer_text layer_text(const struct store *store, size_t index) {
     (void)snprintf(text.text, sizeof text.text, name ? "layer %zu (%.256s)" : "layer %zu", index,
                    name);
     return text;
-}
-
-kintsu_status team_sum(const kintsu_team *team, double *values, size_t count) {
-    if (team->size == 1 || team->sum(values, count, team->user)) return KINTSU_OK;
-    return FAIL(KINTSU_ERR_DRIVER, "the ranks could not exchange their sums");
-}
-
-kintsu_status team_meet(const kintsu_team *team) {
-    double nothing = 0;
-    return team_sum(team, &nothing, 1);
-}
-
-kintsu_status team_least(const kintsu_team *team, uint64_t *value) {
-    double *values = calloc(team->size, sizeof *values);
-    if (!values) return FAIL_NO_HOST_MEMORY();
-    values[team->rank] = (double)*value;
-    kintsu_status status = team_sum(team, values, team->size);
-    for (uint32_t i = 0; i < team->size; i++)
-        *value = least(*value, (uint64_t)values[i]);
-    free(values);
-    return status;
 }
 
 bool request_bypasses_cache(const struct request *request, uint64_t bytes) {

@@ -3,6 +3,7 @@
 #define KINTSU_COMPUTE_REQUEST_H
 
 #include "store/store.h"
+#include "team.h"
 
 struct request {
     kintsu_attribution job; /* With its defaults. */
@@ -36,14 +37,5 @@ struct layer_text {
     char text[320];
 };
 struct layer_text layer_text(const struct store *store, size_t index);
-
-/* Does nothing in a team of one. */
-kintsu_status team_sum(const kintsu_team *team, double *values, size_t count);
-
-/* Returns once every rank has called it. */
-kintsu_status team_meet(const kintsu_team *team);
-
-/* Each rank's value is under 2^53. */
-kintsu_status team_least(const kintsu_team *team, uint64_t *value);
 
 #endif

@@ -1,6 +1,7 @@
 /* The public calls, and the order of the stages. */
 #include "run.h"
 
+#include "host_memory.h"
 #include "numbers.h"
 
 #include <stdarg.h>
@@ -130,7 +131,7 @@ static kintsu_status work_on_group(struct run *run, size_t index,
     CHECK(device_trim(&run->device));
     if (solves) {
         CHECK(scope_open(&run->device, &matrices->grams,
-                         (uint64_t[SCOPE_MAX_BLOCKS]){2 * group->gram_elements * sizeof(float)}));
+                         (uint64_t[SCOPE_MAX_BLOCKS]){gram_bytes(group)}));
         CHECK(gather_grams(run, index, matrices));
         CHECK(device_trim(&run->device));
     }

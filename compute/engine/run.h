@@ -36,7 +36,7 @@ struct preconditioners {
 /* This and the next two take the index of a group. */
 kintsu_status gather_grams(struct run *run, size_t index, const struct preconditioners *matrices);
 
-/* Writes the group's columns of the probes, and makes the inverses if there is room for them. */
+/* Writes the group's columns of the probes, and makes the inverses if the job needs them. */
 kintsu_status solve_group(struct run *run, size_t index, const struct preconditioners *matrices);
 
 kintsu_status apply_inverses(struct run *run, size_t index, const struct preconditioners *matrices);

@@ -2,7 +2,6 @@
 #include "numbers.h"
 #include "pass.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 

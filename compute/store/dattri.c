@@ -116,8 +116,7 @@ static kintsu_status read_chunk(struct cache *cache, json_object *about, const c
     struct store *store = cache->store;
     json_object *shape = json_member(about, "shape", json_type_array);
     json_object *batches = json_member(about, "batches", json_type_array);
-    const char *type =
-        json_object_get_string(json_member(about, "storage_dtype", json_type_string));
+    const char *type = json_text(about, "storage_dtype");
     kintsu_dtype dtype;
     uint64_t rows;
     uint64_t width;

@@ -28,6 +28,7 @@ kintsu_status json_load(const char *path, json_object **object);
 
 /* NULL unless `object` has that key, with a value of that type. */
 json_object *json_member(json_object *object, const char *key, json_type type);
+const char *json_text(json_object *object, const char *key);
 
 /* `where` names the file. With a NULL key, `object` is the number. */
 kintsu_status json_count(json_object *object, const char *key, const char *where, uint64_t *count);

@@ -36,6 +36,10 @@ json_object *json_member(json_object *object, const char *key, json_type type) {
                : NULL;
 }
 
+const char *json_text(json_object *object, const char *key) {
+    return json_object_get_string(json_member(object, key, json_type_string));
+}
+
 kintsu_status json_count(json_object *object, const char *key, const char *where, uint64_t *count) {
     json_object *value = key ? json_member(object, key, json_type_int) : object;
     *count = (uint64_t)json_object_get_int64(value);

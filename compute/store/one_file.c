@@ -7,10 +7,6 @@
 
 #define OWN_VERSION 1
 
-static const char *text_of(json_object *object, const char *key) {
-    return json_object_get_string(json_member(object, key, json_type_string));
-}
-
 static kintsu_status copy_text(const char *text, char **copy) {
     *copy = text ? strdup(text) : NULL;
     return !text || *copy ? KINTSU_OK : FAIL_NO_HOST_MEMORY();
@@ -18,7 +14,7 @@ static kintsu_status copy_text(const char *text, char **copy) {
 
 kintsu_status own_store_open(struct store *store, json_object *about) {
     struct path where = path_in(store->name, "store.json");
-    const char *format = text_of(about, "format");
+    const char *format = json_text(about, "format");
     json_object *layers = json_member(about, "layers", json_type_array);
     if (!format || strcmp(format, "kintsu-gradients") != 0)
         return FAIL(KINTSU_ERR_DATA, "%s does not describe a store of kintsu's", where.text);
@@ -31,13 +27,13 @@ kintsu_status own_store_open(struct store *store, json_object *about) {
     uint64_t width;
     kintsu_dtype dtype;
     CHECK(json_count(about, "rows", where.text, &rows));
-    CHECK(dtype_parse(text_of(about, "dtype"), where.text, &dtype));
-    CHECK(copy_text(text_of(about, "projector"), &store->projector));
+    CHECK(dtype_parse(json_text(about, "dtype"), where.text, &dtype));
+    CHECK(copy_text(json_text(about, "projector"), &store->projector));
     CHECK(store_make_layers(store, layers ? json_object_array_length(layers) : 0));
     for (size_t i = 0; i < store->layer_count; i++) {
         json_object *layer = json_object_array_get_idx(layers, i);
         CHECK(json_count(layer, "width", where.text, &store->layers[i].width));
-        CHECK(copy_text(text_of(layer, "name"), &store->layers[i].name));
+        CHECK(copy_text(json_text(layer, "name"), &store->layers[i].name));
     }
     CHECK(store_sum_layers(store, &width));
     CHECK(npy_open(store, path_in(store->name, "gradients.npy").text, true));
@@ -51,7 +47,7 @@ kintsu_status own_store_open(struct store *store, json_object *about) {
 
 /* Old stores give a field's format for each module, such as "(256,)<f4". */
 static const char *bergson_type(json_object *about) {
-    const char *type = text_of(about, "base_dtype");
+    const char *type = json_text(about, "base_dtype");
     json_object *formats =
         json_member(json_member(about, "dtype", json_type_object), "formats", json_type_array);
     if (!type && formats) type = json_object_get_string(json_object_array_get_idx(formats, 0));

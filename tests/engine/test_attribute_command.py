@@ -59,7 +59,7 @@ def are_equal(found, wanted):
 
 
 def interrupt(words, number=signal.SIGKILL, delay=0.0):
-    """Waits for a new checkpoint first. False if the run ended by itself."""
+    """Waits for a new checkpoint first. Gives the exit status."""
 
     def latest():
         with os.scandir("out/s.npy.work") as entries:

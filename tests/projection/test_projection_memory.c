@@ -49,7 +49,6 @@ kintsu_status module_symbol(enum module module, const char *name, const void **s
                                                    .leave = leave,
                                                    .prepare = prepare,
                                                    .upload = upload,
-
                                                    .product = product,
                                                    .total = total};
     ck_assert(module == MODULE_CUDA && strcmp(name, PROJECT_KERNELS_SYMBOL) == 0);

@@ -24,6 +24,13 @@ TABLE_TYPES = {
     "input_matrix": "float32",
     "output_matrix": "float32",
 }
+# The size that a table settles if the caller leaves it out, and the axis that shows it.
+IMPLIED_SIZES = {
+    "input_mask": ("kept_inputs", 0),
+    "output_mask": ("kept_outputs", 0),
+    "input_matrix": ("kept_inputs", 1),
+    "output_matrix": ("kept_outputs", 1),
+}
 SJLT_KIND, MASK_KIND, GRASS_KIND, LOGRA_KIND, FACTGRASS_KIND = range(1, 6)
 
 
@@ -77,13 +84,6 @@ def host_table(name: str, table: Table) -> Tensor:
     return own
 
 
-def size_along(table: Table, axis: int) -> int:
-    import torch
-
-    shape = () if table is None else torch.as_tensor(table).shape
-    return int(shape[axis]) if len(shape) > axis else 0
-
-
 def for_kernels(tensor: Tensor) -> Tensor:
     """To the C API, values lie side by side, and a stride of zero does not broadcast."""
     strides = tensor.stride()
@@ -106,8 +106,11 @@ class Projector:
         device = torch.device(device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError(f"kintsu: cannot project on {device}")
-        config = Config(ctypes.sizeof(Config), kind, DEVICE_CPU, **sizes)
         own = {name: host_table(name, table) for name, table in tables.items() if table is not None}
+        for name, (size_name, axis) in IMPLIED_SIZES.items():
+            if name in own and own[name].dim() > axis and sizes.get(size_name) == 0:
+                sizes[size_name] = own[name].shape[axis]
+        config = Config(ctypes.sizeof(Config), kind, DEVICE_CPU, **sizes)
         if own:
             # The library cannot see a table's length, so learn first what it will read.
             lib.kintsu_projector_destroy(self._create(config))
@@ -298,8 +301,7 @@ class GraSS(VectorProjector):
     ) -> None:
         tables = {"input_mask": input_mask, "buckets": buckets, "signs": signs}
         sizes = {"inputs": inputs, "width": width, "copies": copies}
-        sizes["kept_inputs"] = kept_inputs or size_along(input_mask, 0)
-        super().__init__(GRASS_KIND, device, tables, seed=seed, **sizes)
+        super().__init__(GRASS_KIND, device, tables, kept_inputs=kept_inputs, seed=seed, **sizes)
 
 
 class LoGra(LayerProjector):
@@ -321,8 +323,7 @@ class LoGra(LayerProjector):
     ) -> None:
         tables = {"input_matrix": input_matrix, "output_matrix": output_matrix}
         sizes = {"inputs": inputs, "outputs": outputs, "width": width, "bias": int(bias)}
-        sizes["kept_inputs"] = kept_inputs or size_along(input_matrix, 1)
-        sizes["kept_outputs"] = kept_outputs or size_along(output_matrix, 1)
+        sizes |= {"kept_inputs": kept_inputs, "kept_outputs": kept_outputs}
         super().__init__(LOGRA_KIND, device, tables, seed=seed, **sizes)
 
 
@@ -349,6 +350,5 @@ class FactGraSS(LayerProjector):
         tables = {"input_mask": input_mask, "output_mask": output_mask}
         tables |= {"buckets": buckets, "signs": signs}
         sizes = {"inputs": inputs, "outputs": outputs, "width": width, "bias": int(bias)}
-        sizes["kept_inputs"] = kept_inputs or size_along(input_mask, 0)
-        sizes["kept_outputs"] = kept_outputs or size_along(output_mask, 0)
+        sizes |= {"kept_inputs": kept_inputs, "kept_outputs": kept_outputs}
         super().__init__(FACTGRASS_KIND, device, tables, copies=copies, seed=seed, **sizes)

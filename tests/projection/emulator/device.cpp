@@ -26,7 +26,6 @@ static constexpr project_kernels kernels = {
     projection::bundle,
     projection::gather,
     projection::narrow,
-
     projection::multiply_factors,
     projection::product};
 
