@@ -52,6 +52,19 @@ static bool is_an_input(const struct request *request, const char *path) {
     return store_has_file(&request->train, path) || store_has_file(&request->queries, path);
 }
 
+static bool is_draft_of(const char *path, const char *output) {
+    size_t length = strlen(output);
+    return strncmp(path, output, length) == 0 && strcmp(path + length, ".partial") == 0;
+}
+
+static kintsu_status check_apart(const char *a, const char *b) {
+    if (strcmp(a, b) == 0) return FAIL(KINTSU_ERR_ARGUMENT, "two outputs are both %s", a);
+    if (!is_draft_of(a, b) && !is_draft_of(b, a)) return KINTSU_OK;
+    return FAIL(KINTSU_ERR_ARGUMENT,
+                "the outputs %s and %s clash: each is written with .partial until it is whole", a,
+                b);
+}
+
 kintsu_status files_check(const struct request *request) {
     const char *paths[OUTPUTS];
     struct path whole[OUTPUTS] = {0};
@@ -66,8 +79,7 @@ kintsu_status files_check(const struct request *request) {
             return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", paths[i]);
         whole[i] = path_in(folder, strrchr(paths[i], '/') ? strrchr(paths[i], '/') + 1 : paths[i]);
         for (int other = 0; other < i; other++)
-            if (strcmp(whole[i].text, whole[other].text) == 0)
-                return FAIL(KINTSU_ERR_ARGUMENT, "two outputs are both %s", paths[i]);
+            CHECK(check_apart(whole[i].text, whole[other].text));
         if (stat(paths[i], &status) == 0 && !S_ISREG(status.st_mode))
             return FAIL(KINTSU_ERR_FILE, "cannot write %s: it is there, and is no ordinary file",
                         paths[i]);

@@ -115,6 +115,8 @@ def test_a_dry_run_writes_nothing_and_with_a_budget_needs_no_gpu():
         (["--out", "out"], 2, "no ordinary file"),
         (["--out", "nowhere/s.npy"], 2, "cannot write nowhere/s.npy"),
         (["--ifvp", "./out/s.npy"], 2, "two outputs"),
+        (["--out", "out/v.npy.partial", "--ifvp", "out/v.npy"], 2, "clash"),
+        (["--self-influence", "out/s.npy.partial"], 2, "clash"),
         (["--train", "/dev/stdin"], 2, "must be an ordinary file"),
         (["--train", "\x1b[2J"], 2, "cannot open \\x1b[2J"),
         (["--colour"], 2, "unknown flag --colour"),
