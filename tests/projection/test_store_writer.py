@@ -6,6 +6,7 @@ import resource
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 from projection_kit import DEVICE, read_store
@@ -35,6 +36,24 @@ def test_numpy_reads_what_was_written(tmp_path, dtype):
         "layers": [{"name": "first", "width": 3}, {"name": "second", "width": 5}],
         "projector": "tables",
     }
+
+
+def test_names_and_widths_are_stored_as_the_format_has_them(tmp_path):
+    with StoreWriter(tmp_path, {np.int64(0): np.prod((2, 4))}, 77) as store:
+        store.append(ROWS)
+    about, rows = read_store(tmp_path)
+    assert (about["layers"], about["projector"]) == ([{"name": "0", "width": 8}], "77")
+    assert torch.equal(rows, ROWS.cpu())
+    with pytest.raises(TypeError):
+        StoreWriter(tmp_path, {"first": 8.0}, "tables")
+
+
+def test_a_writer_that_is_entered_again_starts_at_the_first_row(tmp_path):
+    store = StoreWriter(tmp_path, LAYERS, "tables", overwrite=True)
+    for rows in (ROWS, ROWS[:2]):
+        with store:
+            store.append(rows)
+        assert torch.equal(read_store(tmp_path)[1], rows.cpu())
 
 
 def test_only_an_unfinished_store_is_replaced_unasked(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import operator
 import os
 import struct
 from collections.abc import Mapping
@@ -45,8 +46,9 @@ class StoreWriter:
         overwrite: bool = False,
     ) -> None:
         self.path = Path(path)
-        self.layers = dict(layers)
-        self.projector = projector
+        # NumPy's integers would do until the end, when neither file's header can hold them.
+        self.layers = {name: operator.index(width) for name, width in layers.items()}
+        self.projector = str(projector)
         self.dtype = str(dtype).removeprefix("torch.")
         self.rows = 0
         if self.dtype not in NPY_TYPES:
@@ -62,6 +64,7 @@ class StoreWriter:
         self._file = self._folder = -1
 
     def __enter__(self) -> StoreWriter:
+        self.rows, self._end, self._dropped = 0, HEADER_BYTES, HEADER_BYTES
         self.path.mkdir(parents=True, exist_ok=True)
         self._folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -160,7 +163,7 @@ class StoreWriter:
             "version": 1,
             "rows": self.rows,
             "dtype": self.dtype,
-            "layers": [{"name": name, "width": width} for name, width in self.layers.items()],
+            "layers": [{"name": str(name), "width": width} for name, width in self.layers.items()],
             "projector": self.projector,
         }
         with self._draft.open("w") as file:
