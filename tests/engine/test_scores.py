@@ -195,6 +195,13 @@ def test_overflow_is_an_error():
         ({"device": "tpu"}, "tpu"),
         ({"precision": "fp8"}, "precision"),
         ({"top": 0}, "above zero"),
+        ({"top": 2**64}, "top must be"),
+        ({"memory": 0.5}, "memory must be"),
+        ({"threads": 2**32 + 1}, "threads must be"),
+        ({"chunk_rows": 2**64 + 1}, "huge"),
+        ({"device": f"cuda:{2**32 - 2}"}, "the device is"),
+        ({"checkpoint": -1}, "checkpoint takes"),
+        ({"checkpoint": 2**32 / 1000 + 1}, "checkpoint takes"),
         ({"chunk_rows": 0}, "a chunk must have"),
     ],
 )

@@ -142,7 +142,7 @@ def _device_of(device: object) -> int:
     name, _, ordinal = str(device).partition(":")
     if name == "cpu":
         return DEVICE_CPU
-    if name == "cuda" and (ordinal.isdigit() or not ordinal):
+    if name == "cuda" and (not ordinal or (ordinal.isdecimal() and int(ordinal) < 1 << 31)):
         return int(ordinal or -1)
     raise ValueError(f'kintsu: the device is "cuda", "cuda:N" or "cpu", not {device!r}')
 
@@ -151,8 +151,8 @@ def _listed(kind: Any, values: Any) -> tuple[Any, int]:
     if values is None:
         return None, 0
     items = list(values) if hasattr(values, "__iter__") else [values]
-    if not items or (kind is c_uint64 and min(items) < 0):
-        raise ValueError(f"kintsu: {values!r} is empty, or has a negative count")
+    if not items or (kind is c_uint64 and not all(0 <= item < 1 << 64 for item in map(int, items))):
+        raise ValueError(f"kintsu: {values!r} is empty, or has a count that is negative or huge")
     return (kind * len(items))(*items), len(items)
 
 
@@ -185,8 +185,16 @@ class Job:
                 f"kintsu: precision is one of {PRECISIONS}, "
                 f"and file_cache of {tuple(FILE_CACHE_FLAGS)}"
             )
-        if any(count is not None and count <= 0 for count in (top, memory, threads)):
-            raise ValueError("kintsu: top, memory and threads must be above zero")
+        # ctypes would wrap a number that does not fit its field.
+        for name, count, bits in (
+            ("top", top, 64),
+            ("memory", memory, 64),
+            ("threads", threads, 32),
+        ):
+            if count is not None and not 1 <= count < 2.0**bits:
+                raise ValueError(f"kintsu: {name} must be above zero and below 2^{bits}")
+        if checkpoint is not None and not 0 <= checkpoint <= 1e6:
+            raise ValueError("kintsu: checkpoint takes seconds from 0 to a million")
         self.kept: list[object] = []
         self.progress = progress
         self.failure: BaseException | None = None
