@@ -29,6 +29,7 @@ struct saved {
     struct file file;
     struct header header;
     _Atomic uint64_t held_sum;
+    bool stays_cached;
 };
 
 static struct path path_of(const struct run *run, uint64_t serial) {
@@ -80,7 +81,8 @@ static kintsu_status move_held(struct run *run, struct saved *saved, struct held
 
 static void close_saved(struct saved *saved) {
     if (!saved->file.is_open) return;
-    (void)posix_fadvise(saved->file.descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    if (!saved->stays_cached)
+        (void)posix_fadvise(saved->file.descriptor, 0, 0, POSIX_FADV_DONTNEED);
     (void)close(saved->file.descriptor);
 }
 
@@ -111,15 +113,19 @@ uint64_t checkpoint_budget(struct run *run) {
     return budget;
 }
 
-/* Leaves the header zeroed unless the checkpoint is whole, and of this plan. */
+/* Leaves the header zeroed unless the checkpoint is whole, and of this plan. Damage must show
+ * now, while all ranks can still start afresh, and the memory to restore into comes only with its
+ * stage. So it is read twice, the second time from the file cache if that has room. */
 static bool examine(struct run *run, uint64_t serial, struct header *header) {
     struct saved saved = {0};
     if (open_saved(run, serial, &saved) && saved.header.plan == run->plan.fingerprint &&
         files_exist(&run->files, saved.header.stamp) &&
         move_held(run, &saved, (struct held){.size = saved.header.held_bytes}, false) ==
             KINTSU_OK &&
-        saved.held_sum == saved.header.held_sum)
+        saved.held_sum == saved.header.held_sum) {
         *header = saved.header;
+        saved.stays_cached = !request_bypasses_cache(&run->request, header->held_bytes);
+    }
     close_saved(&saved);
     return saved.file.is_open;
 }

@@ -5,11 +5,12 @@ import mmap
 import os
 import shutil
 import subprocess
+import warnings
 
 import engine_kit as kit
 import numpy as np
 import pytest
-from engine_kit import DEVICE
+from engine_kit import DEVICE, MIB
 
 from kintsu import attribution
 
@@ -251,6 +252,31 @@ def test_a_store_and_an_output_that_bypass_the_file_cache_stay_out_of_it(tmp_pat
     assert cached_bytes(path) + cached_bytes(out) <= 32 * mmap.PAGESIZE
     assert kit.run(*flags, "keep").returncode == 0
     assert cached_bytes(path) > path.stat().st_size / 2
+
+
+@pytest.mark.skipif(not shutil.which("fincore"), reason="needs fincore")
+@pytest.mark.parametrize("file_cache", ["auto", "bypass"])
+def test_a_checkpoint_is_cached_only_from_its_check_to_its_restoring(tmp_path, file_cache):
+    train, cached = kit.gradients(900, [512]), []
+    options = {"layers": [512], "chunk_rows": 50, "file_cache": file_cache, "out": tmp_path / "s"}
+
+    def stop(_):
+        raise InterruptedError
+
+    def look(*_):
+        if len(cached) < 2:
+            cached.append(cached_bytes(checkpoint) > MIB)
+
+    with pytest.raises(InterruptedError):
+        score(train, train[:1], progress=stop, **options)
+    (checkpoint,) = tmp_path.glob("s.work/0.checkpoint-*")
+    if cached_bytes(checkpoint):
+        pytest.skip("this file system keeps its files in memory")
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = look  # The note that it goes on comes between the two.
+        score(train, train[:1], progress=look, **options)
+    assert cached == [file_cache == "auto", False]
 
 
 def test_dattris_scores_on_a_store_that_dattri_wrote(tmp_path, monkeypatch):
