@@ -122,12 +122,55 @@ START_TEST(failures_are_reported_and_leak_nothing) {
 }
 END_TEST
 
+static void end_whole_capture(kintsu_stream stream) {
+    struct sim_graph *graph = sim_capture_end(sim, stream);
+    ck_assert_ptr_nonnull(graph);
+    sim_graph_destroy(graph);
+}
+
+START_TEST(an_announced_capture_takes_the_scratch_from_its_pool) {
+    kintsu_stream stream = new_stream(PLAIN);
+    kintsu_projector *projector;
+    kintsu_pool pool;
+    OK(kintsu_projector_create(&config, &projector));
+    OK(kintsu_pool_create(0, &pool));
+    OK(kintsu_capture_begin(pool, stream));
+    sim_capture_begin(sim, stream);
+    OK(project(projector, 6, stream));
+    end_whole_capture(stream);
+    OK(kintsu_capture_end(pool));
+    ck_assert_uint_gt(stats().now.pooled, 0);
+    OK(kintsu_pool_release(pool));
+    kintsu_projector_destroy(projector);
+}
+END_TEST
+
+/* As in torch.cuda.graph, on PyTorch's own allocator and on kintsu. */
+START_TEST(a_capture_with_no_pool_survives_a_call_and_the_projectors_end) {
+    bool is_installed = _i;
+    kintsu_stream stream = new_stream(is_installed ? ATTACHED : PLAIN);
+    kintsu_projector *projector;
+    OK(kintsu_projector_create(&config, &projector));
+    if (is_installed) OK(kintsu_framework_capture_begin(0));
+    sim_capture_begin(sim, stream);
+    ck_assert_int_eq(project(projector, 6, stream), KINTSU_ERR_CAPTURE);
+    OK(kintsu_framework_capture_begin(0));
+    kintsu_projector_destroy(projector);
+    OK(kintsu_framework_capture_end(0));
+    end_whole_capture(stream);
+    if (is_installed) OK(kintsu_framework_capture_end(0));
+    ck_assert_uint_eq(stats().live_blocks, 0);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("projection memory");
     TCase *tests = fixture_case("memory");
     tcase_add_loop_test(tests, calls_reuse_their_scratch_without_waiting, 0, STREAM_KINDS);
     tcase_add_test(tests, a_generation_leaves_the_tables);
     tcase_add_test(tests, failures_are_reported_and_leak_nothing);
+    tcase_add_test(tests, an_announced_capture_takes_the_scratch_from_its_pool);
+    tcase_add_loop_test(tests, a_capture_with_no_pool_survives_a_call_and_the_projectors_end, 0, 2);
     suite_add_tcase(suite, tests);
     return suite;
 }

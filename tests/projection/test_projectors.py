@@ -4,6 +4,7 @@ import copy
 import itertools
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -209,3 +210,10 @@ def test_a_call_that_starts_early_waits_for_the_one_before(kind, dtype):
     wanted = chain(torch.cuda.synchronize)
     assert wanted[-1].any()
     assert torch.equal(chain(lambda: None), wanted)
+
+
+@gpu
+@pytest.mark.parametrize("allocator", ["native", "kintsu", "plain"])
+def test_a_capture_survives_all_that_is_done_with_a_projector(allocator):
+    program = Path(__file__).with_name("projector_in_graph.py")
+    subprocess.run([sys.executable, program, allocator], check=True, timeout=600)

@@ -5,6 +5,7 @@ import ctypes
 from .._library import PACKAGE
 
 DEVICE_CPU = -2
+ERR_CAPTURE = 9
 DTYPES = {"float32": 0, "bfloat16": 1, "float16": 2, "float64": 3}
 
 # Importing the package has loaded libkintsu, which this one then shares.

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import struct
 import weakref
 from ctypes import POINTER, Structure, byref, c_char_p, c_int32, c_uint32, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ._library import DEVICE_CPU, DTYPES, check, lib
+from .._capture import foreign_capture
+from ._library import DEVICE_CPU, DTYPES, ERR_CAPTURE, check, lib
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -90,6 +92,21 @@ def for_kernels(tensor: Tensor) -> Tensor:
     return tensor if strides[-1] == 1 and 0 not in strides else tensor.contiguous()
 
 
+def is_capturing(device: Any) -> bool:
+    import torch
+
+    cuda = torch.cuda
+    return bool(
+        device.type == "cuda" and cuda.is_initialized() and cuda.is_current_stream_capturing()
+    )
+
+
+def destroy(handle: c_void_p, device: Any) -> None:
+    """The collector may run during a capture, which waiting for the device would break."""
+    with foreign_capture(device) if is_capturing(device) else contextlib.nullcontext():
+        lib.kintsu_projector_destroy(handle)
+
+
 class Projector:
     """What all five have. Calling one queues its work on PyTorch's current stream.
 
@@ -106,6 +123,11 @@ class Projector:
         device = torch.device(device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError(f"kintsu: cannot project on {device}")
+        if is_capturing(device):
+            raise RuntimeError(
+                "kintsu: making a projector waits for its tables, which would break the CUDA graph "
+                "that is being captured. Make it before the capture"
+            )
         own = {name: host_table(name, table) for name, table in tables.items() if table is not None}
         for name, (size_name, axis) in IMPLIED_SIZES.items():
             if name in own and own[name].dim() > axis and sizes.get(size_name) == 0:
@@ -126,7 +148,7 @@ class Projector:
             device = torch.device("cuda", torch.cuda.current_device())
         config.device = DEVICE_CPU if device.type == "cpu" else device.index
         self._handle = self._create(config)
-        weakref.finalize(self, lib.kintsu_projector_destroy, self._handle).atexit = False
+        weakref.finalize(self, destroy, self._handle, device).atexit = False
         self._config = config
         self._torch = torch
         self._dtypes = {getattr(torch, name): DTYPES[name] for name in DTYPES if name != "float64"}
@@ -189,7 +211,14 @@ class Projector:
         batch = BATCH.pack(*head, *operands, out.data_ptr(), row_stride, scale)
         index = self.device.index
         stream = None if index is None else torch._C._cuda_getCurrentRawStream(index)
-        check(lib.kintsu_project(self._handle, batch, stream))
+        status = lib.kintsu_project(self._handle, batch, stream)
+        if status == ERR_CAPTURE:
+            raise RuntimeError(
+                "kintsu: this projection cannot be captured in a CUDA graph, because the graph "
+                "would not own its scratch memory. Nothing was queued. Call the projector after "
+                "each replay, on the graph's outputs"
+            )
+        check(status)
         return out
 
 
