@@ -228,7 +228,9 @@ def test_ranks_go_on_together_and_fail_together():
     launcher = [*MPIRUN, 2]
     wanted, _ = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
     interrupt(kit.command(*flags, launcher=launcher), signal.SIGTERM, delay=0.05)
-    found, _ = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
+    was_cut_off = not Path("out/s.npy").exists()  # mpirun takes a second to pass a signal on.
+    found, said = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
+    assert ("going on from" in said) == was_cut_off
     assert are_equal(found, wanted)
     np.save("train.npy", np.vstack([TRAIN, TRAIN[:1] * np.inf]))
     ended = run(*flags, "--checkpoint", 1000, launcher=launcher)
