@@ -54,7 +54,7 @@ enum exit_status command_options(int argc, char **argv) {
         return problem_print(&problem, NULL);
     }
     (void)puts("Set these with KINTSU_CONF=NAME=VALUE,NAME=VALUE, with kintsu_set_option(),\n"
-               "or with `kintsu replay --option NAME=VALUE`.");
+               "or with --option NAME=VALUE of `kintsu run` and `kintsu replay`.");
     for (size_t i = 0; options_row(i); i++)
         print_row(options_row(i));
     return STATUS_OK;

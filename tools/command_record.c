@@ -61,7 +61,8 @@ static bool parse_signal(const char *text, int *number, struct problem *problem)
     static const struct {
         const char *name;
         int number;
-    } signals[] = {{"USR1", SIGUSR1}, {"USR2", SIGUSR2}, {"QUIT", SIGQUIT}, {"none", 0}};
+    } signals[] = {
+        {"USR1", SIGUSR1}, {"USR2", SIGUSR2}, {"QUIT", SIGQUIT}, {"none", 0}, {"off", 0}};
     const char *name = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
         *number = signals[i].number;
@@ -214,8 +215,8 @@ static bool prepare(int argc, char **argv, struct problem *problem) {
     /* Nobody will be there at the end to say that nothing was recorded. */
     if (!python)
         (void)fputs(
-            "kintsu: only a process that uses a GPU is recorded, a Python only through PyTorch, "
-            "and each says when it starts\n",
+            "kintsu: each process that is recorded will say so when it first uses a GPU. In a "
+            "Python, only PyTorch is recorded\n",
             stderr);
     return true;
 }

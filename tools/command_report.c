@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/resource.h>
 
 #define JSON_VERSION 1
 #define DIVIDER "\n----\n\n"
@@ -23,7 +24,8 @@ static const char usage[] =
     "Says why GPU memory ran out, at which line, and what would fix it. A file is a PyTorch\n"
     "memory snapshot, a recording, a trace, an RMM log, PyTorch's message, or a log that holds\n"
     "some. It may be compressed with xz, gzip or zstd. - is standard input. Needs no GPU.\n\n"
-    "  --capacity SIZE   the memory that the job may use; a message that is given too tells this\n"
+    "  --capacity SIZE   the memory that the job may use, such as 24GiB; a message that is\n"
+    "                    given too tells this\n"
     "  --fail-on KIND    exit with 1 on such a finding: leak, fragmentation, outside-growth,\n"
     "                    stranded, carry-over or churn. May be repeated\n"
     "  --max-peak SIZE   exit with 1 if more than this was ever live on a device\n"
@@ -260,10 +262,20 @@ static bool parse_flag(int flag, struct settings *settings, struct problem *prob
             settings->fail_on[kind] = true;
             return true;
         }
+        if (strcasecmp(optarg, finding_names[FINDING_PEAK]) == 0)
+            return bad_input(problem, "every report has a peak: use --max-peak SIZE");
         return bad_input(problem, "there is no finding \"%s\": see `kintsu report --help`", optarg);
     default:
         return false;
     }
+}
+
+/* Every rank's snapshot is open at once, and the usual soft limit is 1024. */
+static void allow_many_files(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    limit.rlim_cur = limit.rlim_max;
+    (void)setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 enum exit_status command_report(int argc, char **argv) {
@@ -285,6 +297,9 @@ enum exit_status command_report(int argc, char **argv) {
         }
         if (!parse_flag(flag, &settings, &problem)) break;
     }
+    if (optind == argc && settings.html)
+        (void)bad_input(&problem, "no file to read: \"%s\" names the page for --html",
+                        settings.html);
     if (optind == argc) (void)bad_input(&problem, "no file to read: see `kintsu report --help`");
     struct page *page = settings.html && !problem.status
                             ? page_open(settings.html, argv + optind, argc - optind, &problem)
@@ -293,6 +308,7 @@ enum exit_status command_report(int argc, char **argv) {
 
     /* The replays are of kintsu as it comes, and must not record themselves. */
     (void)unsetenv("KINTSU_CONF");
+    allow_many_files();
     struct report *report = calloc(1, sizeof *report);
     struct input *inputs = calloc((size_t)argc, sizeof *inputs);
     if (report && inputs) {

@@ -98,7 +98,15 @@ void launch(char **program) {
     struct problem problem = {0};
     execvp(program[0], program);
     int status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
-    problem_set(&problem, STATUS_BAD_INPUT, "cannot run \"%s\": %m", program[0]);
+    int error = errno;
+    const char *extension = strrchr(program[0], '.');
+    const char *hint = "";
+    if (extension && strcmp(extension, ".py") == 0)
+        hint = ". Put `python` before a script";
+    else if (error == ENOENT && !strchr(program[0], '/') && access(program[0], F_OK) == 0)
+        hint = ". Put ./ before a program in this folder";
+    problem_set(&problem, STATUS_BAD_INPUT, "cannot run \"%s\": %s%s", program[0], strerror(error),
+                hint);
     (void)problem_print(&problem, NULL);
     exit(status);
 }

@@ -35,7 +35,7 @@ void scratch_leave(void) {
 void scratch_enter_own(void) {
     char folder[] = "test-XXXXXX";
     ck_assert(mkdtemp(folder) && chdir(folder) == 0);
-    ck_assert(!unsetenv("WORLD_SIZE") && !unsetenv("SLURM_NTASKS") &&
+    ck_assert(!unsetenv("WORLD_SIZE") && !unsetenv("SLURM_STEP_NUM_TASKS") &&
               !unsetenv(RECORD_RUN_VARIABLE));
 }
 

@@ -7,7 +7,9 @@ import lzma
 import os
 import pickle
 import random
+import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -57,6 +59,19 @@ class Recorded(unittest.TestCase):
         self.assertEqual(lines(found["by_kind"]["fragmentation"]), [56])
         self.assertEqual(found["devices"][0]["largest_hole"], 186.5 * MIB)
         self.assertEqual(found["by_kind"]["leak"]["steps_left"], 11)
+
+    def test_a_rate_that_changed_is_not_given_as_if_for_every_step(self):
+        said = run(KNOWN / "pinned_segments.pickle.xz").stdout
+        self.assertIn(b"2.68 GiB so far in 46 steps, and lately 67.25 MiB a step", said)
+
+    def test_a_capacity_in_which_the_request_would_have_passed_is_pointed_out(self):
+        for capacity, passes in (("24GiB", True), ("4GiB", False)):
+            said = run("--capacity", capacity, KNOWN / "pinned_segments.pickle.xz").stdout
+            self.assertEqual(b"that request would have passed" in said, passes)
+
+    def test_the_verdict_says_when_there_is_no_history(self):
+        verdict = run(KNOWN / "healthy_no_history.pickle.xz").stdout.splitlines()[0]
+        self.assertIn(b"it has no history", verdict)
 
     def test_each_large_hole_is_given_with_its_pins(self):
         holes = known("pinned_segments")["by_kind"]["fragmentation"]["holes"]
@@ -351,6 +366,24 @@ class MadeUp(unittest.TestCase):
                 self.program.fail(2, 2 * MIB)
             found = report("-", data=self.program.pickled(segments=segments))["by_kind"]
             self.assertEqual(found.get("stranded", {"bytes": 0})["bytes"], stranded << 30)
+
+    def test_a_long_path_keeps_its_file_name(self):
+        program = Program("/é" * 300 + "/train.py")
+        program.take(7)
+        said = run("-", data=program.pickled()).stdout.decode()
+        self.assertRegex(said, r" \.\.\.[/é]+/train.py:7 ")
+
+    def test_more_ranks_than_the_soft_limit_of_open_files(self):
+        program = Program()
+        program.take(7)
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(program.pickled())
+            file.flush()
+            words = [os.environ["KINTSU_COMMAND"], "report", "--json", *[file.name] * 40]
+            printed = subprocess.check_output(
+                ["sh", "-c", 'ulimit -Sn 20; exec "$@"', "sh", *words]
+            )
+        self.assertEqual(len(json.loads(printed)["devices"]), 40)
 
     def test_names_stay_text(self):
         program = Program("\x1b[2J\udcff.py")

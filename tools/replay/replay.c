@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define EVENTS_PER_CLOCK 64
 
@@ -90,6 +91,8 @@ static bool allocate(struct run *run, uint32_t index) {
     result->failure.step = result->steps_reached;
     (void)snprintf(result->failure.message, sizeof result->failure.message, "%s",
                    kintsu_last_error());
+    char *holders = strstr(result->failure.message, "\nlargest holders:");
+    if (holders) *holders = '\0'; /* They would name this function. */
     return true;
 }
 

@@ -1,8 +1,11 @@
+#include "bits.h"
 #include "printable.h"
 #include "snapshot_output.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+#define MOST_PATH_BYTES 200 /* Of a longer path, the end is shown. */
 
 static bool is_pytorch(const struct snapshot *snapshot) {
     return snapshot->program == PROGRAM_PYTORCH;
@@ -10,7 +13,8 @@ static bool is_pytorch(const struct snapshot *snapshot) {
 
 static const char *remedy(const struct snapshot *snapshot, enum finding_kind kind) {
     static const char *const general[FINDING_KINDS] = {
-        [FINDING_FRAGMENTATION] = "Make those blocks first, or give them a pool of their own.",
+        [FINDING_FRAGMENTATION] =
+            "Allocate those blocks before the rest, or give them a pool of their own.",
         [FINDING_LEAK] = "Look for a path that misses their free, or a container that keeps them.",
         [FINDING_OUTSIDE] =
             "Look for another library's pool, or plans, handles or graphs made in the loop.",
@@ -31,7 +35,8 @@ static const char *remedy(const struct snapshot *snapshot, enum finding_kind kin
         [FINDING_PEAK] =
             "To lower it, shrink the batch, or checkpoint the layers at the top of this list."};
     static const char *const on_its_allocator[FINDING_KINDS] = {
-        [FINDING_FRAGMENTATION] = "Make those blocks first, or change the allocator: see below.",
+        [FINDING_FRAGMENTATION] =
+            "Allocate those blocks before the rest, or change the allocator: see below.",
         [FINDING_STRANDED] =
             "Use fewer streams, one pool for all graphs, or `kintsu run`, whose streams share."};
     if (!is_pytorch(snapshot)) return general[kind];
@@ -44,7 +49,14 @@ static const char *remedy(const struct snapshot *snapshot, enum finding_kind kin
 static void print_code_line(FILE *to, const struct stacks *stacks, struct code_line line,
                             bool whole_path) {
     const char *file = stacks_text(stacks, line.file);
-    SAY("%.200s", printable(whole_path ? file : basename(file), FOR_TERMINAL).text);
+    if (!whole_path) file = basename(file);
+    if (strlen(file) > MOST_PATH_BYTES) {
+        SAY("...");
+        file += strlen(file) - MOST_PATH_BYTES;
+        while ((*file & 0xc0) == 0x80) /* The rest of a character. */
+            file++;
+    }
+    SAY("%s", printable(file, FOR_TERMINAL).text);
     if (line.line) SAY(":%" PRIu32, line.line);
     if (line.function)
         SAY(" in %.100s", printable(stacks_text(stacks, line.function), FOR_TERMINAL).text);
@@ -83,11 +95,18 @@ static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes
             analysis->findings[FINDING_LEAK].count);
         return;
     }
-    if (times > 1 && times < analysis->steps.count / 2)
+    uint64_t at_that_rate = analysis->leak_per_step * analysis->steps.count;
+    bool was_steady = excess(at_that_rate, bytes) + excess(bytes, at_that_rate) <= bytes / 10;
+    bool in_bursts = times > 1 && times < analysis->steps.count / 2;
+    if (in_bursts)
         SAY("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
-    else
+    else if (was_steady)
         SAY("Leak: %s a step", units(analysis->leak_per_step).text);
-    SAY(" in %" PRIu32 " steps, %s so far", analysis->steps.count, units(bytes).text);
+    if (in_bursts || was_steady)
+        SAY(" in %" PRIu32 " steps, %s so far", analysis->steps.count, units(bytes).text);
+    else
+        SAY("Leak: %s so far in %" PRIu32 " steps, and lately %s a step", units(bytes).text,
+            analysis->steps.count, units(analysis->leak_per_step).text);
     if (analysis->leak_usual_size && analysis->findings[FINDING_LEAK].holders->site->label)
         SAY(", mostly in blocks of %" PRIu64 " bytes", analysis->leak_usual_size);
     uint64_t left = steps_until(&analysis->forecast, analysis->capacity);
@@ -216,6 +235,8 @@ static void print_verdict(FILE *to, const struct device_report *report) {
     else if (!found && analysis->steps.count)
         SAY("no leak%s in %" PRIu32 " steps", is_tight ? " and no fragmentation" : "",
             analysis->steps.count);
+    else if (!found && !analysis->device->has_history)
+        SAY("it has no history, so it cannot show a leak");
     else if (!found)
         SAY("it has no loop of four steps or more, so it cannot show a leak");
     if (report->what_if.advice == ADVICE_SWITCH && report->what_if.saving)
@@ -258,7 +279,15 @@ static void print_caveats(FILE *to, const struct analysis *analysis) {
     const struct snapshot *snapshot = analysis->snapshot;
     const struct snapshot_device *device = analysis->device;
     bool survived = device->failure.moment && analysis->when != AT_FAILURE;
-    if (!device->has_history || device->starts_late || survived || snapshot->note_count) SAY("\n");
+    bool had_room = analysis->when == AT_FAILURE && device->has_segments &&
+                    analysis->capacity >
+                        analysis->sheet_judged.reserved + device->failure.bytes + NOTABLE_BYTES;
+    if (!device->has_history || device->starts_late || survived || had_room || snapshot->note_count)
+        SAY("\n");
+    if (had_room)
+        SAY("With %s to use, that request would have passed. The job had a lower cap, or "
+            "something else held the rest.\n",
+            units(analysis->capacity).text);
     if (!device->has_history && !is_pytorch(snapshot))
         SAY("It has no history: nothing was allocated or freed while it was being recorded.\n");
     else if (!device->has_history && ran_on_kintsu(snapshot))

@@ -86,6 +86,14 @@ START_TEST(a_rank_has_its_number_in_the_name) {
 }
 END_TEST
 
+START_TEST(a_batch_scripts_own_process_is_no_rank) {
+    ck_assert(setenv("SLURM_PROCID", "0", 1) == 0 &&
+              setenv(_i ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS", "4", 1) == 0);
+    OK(kintsu_recording_start(FILE_NAME));
+    ck_assert_str_eq(recorded_name(), _i ? "run.rank0.kintsu" : FILE_NAME);
+}
+END_TEST
+
 START_TEST(a_rank_that_is_no_number_or_has_no_size_is_ignored) {
     const char *const ranks[] = {"", "first", "3"};
     ck_assert(setenv("RANK", ranks[_i], 1) == 0 && (_i == 2 || setenv("WORLD_SIZE", "8", 1) == 0));
@@ -253,6 +261,7 @@ void add_tests_of_files(TCase *tests) {
     tcase_add_test(tests, a_bad_path_in_the_environment_fails_the_first_request);
     tcase_add_test(tests, only_a_later_run_replaces_a_recording);
     tcase_add_loop_test(tests, a_rank_has_its_number_in_the_name, 0, 2);
+    tcase_add_loop_test(tests, a_batch_scripts_own_process_is_no_rank, 0, 2);
     tcase_add_loop_test(tests, a_rank_that_is_no_number_or_has_no_size_is_ignored, 0, 3);
     tcase_add_test(tests, a_path_that_cannot_be_used_is_named_in_advance);
     tcase_add_test(tests, a_folder_that_has_been_removed_is_named);
