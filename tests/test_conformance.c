@@ -1,11 +1,12 @@
 /* One suite for both drivers, which keeps the simulator honest and driver.h's promises true.
  * Its cases are sim, cuda and cuda_process. Each test needs a process of its own. */
 #include "driver_cuda_api.h"
+#include "support/concurrency.h"
 #include "support/harness.h"
 #include "support/program.h"
+#include "support/status.h"
 #include "units.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,8 +14,7 @@
 #define MILLISECOND UINT64_C(1000000)
 #define PATIENCE (20000 * MILLISECOND)
 #define CALL(entry, ...) driver->entry(driver->ctx, __VA_ARGS__)
-#define OK(call) ck_assert_msg((call) == KINTSU_OK, "%s: %s", #call, kintsu_last_error())
-#define REFUSED(call) ck_assert_int_eq(call, KINTSU_ERR_DRIVER)
+#define DRIVER_REFUSES(call) ck_assert_int_eq(call, KINTSU_ERR_DRIVER)
 
 static const struct program *program;
 static const struct driver *driver;
@@ -120,15 +120,8 @@ static uint64_t free_bytes(void) {
     return bytes;
 }
 
-/* A new thread has no context. */
-static void on_new_thread(void *(*body)(void *), void *argument) {
-    pthread_t thread;
-    ck_assert_int_eq(pthread_create(&thread, NULL, body, argument), 0);
-    ck_assert_int_eq(pthread_join(thread, NULL), 0);
-}
-
 /* Every entry that promises neither to wait for the device nor to disturb a capture. */
-static void *use_quiet_entries(void *unused) {
+static void use_quiet_entries(void) {
     struct driver_device again;
     uint64_t addr = 0;
     bool reachable = false;
@@ -146,7 +139,6 @@ static void *use_quiet_entries(void *unused) {
     struct driver_event *fresh = new_event();
     ck_assert(passes(fresh, 0));
     CALL(event_destroy, fresh);
-    return unused;
 }
 
 /* ---- Devices and contexts ---- */
@@ -176,7 +168,7 @@ START_TEST(entries_work_without_a_context_and_leave_none) {
         ck_assert(passes(event, PATIENCE));
         ck_assert(is_idle(streams[i]));
     }
-    use_quiet_entries(NULL);
+    use_quiet_entries();
     OK(CALL(synchronize, 0));
     ck_assert_int_eq(current_device(), -1);
     for (device = 1; device < driver->device_count; device++)
@@ -195,7 +187,7 @@ START_TEST(a_private_context_is_unsupported_and_left_in_place) {
     OK(CALL(synchronize, 0));
     ck_assert(is_idle(stream));
     OK(CALL(event_record, event, STREAM_LEGACY));
-    use_quiet_entries(NULL);
+    use_quiet_entries();
     ck_assert_int_eq(CALL(current_device, &device), KINTSU_ERR_UNSUPPORTED);
     ck_assert_ptr_nonnull(strstr(kintsu_last_error(), "primary"));
 }
@@ -209,7 +201,7 @@ START_TEST(memory_and_events_survive_a_reset) {
     program->reset_device();
     ck_assert(passes(event, 0));
     ck_assert_int_eq(current_device(), 0);
-    use_quiet_entries(NULL);
+    use_quiet_entries();
     ck_assert(passes(event, 0));
     CALL(event_destroy, doomed);
 
@@ -244,22 +236,22 @@ START_TEST(reservations_are_aligned_and_bounded) {
     ck_assert_uint_eq(addr % GIB, 0);
     OK(CALL(unreserve, 0, addr, 3 * page));
     ck_assert_int_eq(CALL(reserve, 0, UINT64_C(1) << 58, page, &addr), KINTSU_ERR_HOST_MEMORY);
-    REFUSED(CALL(reserve, 0, page + 1, page, &addr));
-    REFUSED(CALL(reserve, 0, page, 3 * page, &addr));
+    DRIVER_REFUSES(CALL(reserve, 0, page + 1, page, &addr));
+    DRIVER_REFUSES(CALL(reserve, 0, page, 3 * page, &addr));
 }
 
 START_TEST(only_a_whole_and_empty_reservation_can_be_freed) {
-    REFUSED(CALL(unreserve, 0, base, 8 * page));
+    DRIVER_REFUSES(CALL(unreserve, 0, base, 8 * page));
     OK(CALL(unmap, 0, base, page));
-    REFUSED(CALL(unreserve, 0, base, page));
-    REFUSED(CALL(unreserve, 0, base + page, 7 * page));
+    DRIVER_REFUSES(CALL(unreserve, 0, base, page));
+    DRIVER_REFUSES(CALL(unreserve, 0, base + page, 7 * page));
     OK(CALL(unreserve, 0, base, 8 * page));
 }
 
 START_TEST(a_handle_is_whole_granules_that_fit_the_device) {
     uint64_t handle = 0;
-    REFUSED(CALL(create, 0, 0, &handle));
-    REFUSED(CALL(create, 0, page / 2, &handle));
+    DRIVER_REFUSES(CALL(create, 0, 0, &handle));
+    DRIVER_REFUSES(CALL(create, 0, page / 2, &handle));
     ck_assert_int_eq(CALL(create, 0, (info.total_bytes / page + 1) * page, &handle),
                      KINTSU_ERR_NO_MEMORY);
     OK(CALL(release, 0, new_handle(3 * page)));
@@ -267,19 +259,19 @@ START_TEST(a_handle_is_whole_granules_that_fit_the_device) {
 
 START_TEST(bad_mappings_are_refused) {
     uint64_t handle = new_handle(2 * page);
-    REFUSED(CALL(map, 0, base + page, page, handle));
-    REFUSED(CALL(map, 0, base + page, 3 * page, handle));
-    REFUSED(CALL(map, 0, base + page + page / 2, 2 * page, handle));
-    REFUSED(CALL(map, 0, base, 2 * page, handle));
-    REFUSED(CALL(map, 0, 16 * page, 2 * page, handle));
+    DRIVER_REFUSES(CALL(map, 0, base + page, page, handle));
+    DRIVER_REFUSES(CALL(map, 0, base + page, 3 * page, handle));
+    DRIVER_REFUSES(CALL(map, 0, base + page + page / 2, 2 * page, handle));
+    DRIVER_REFUSES(CALL(map, 0, base, 2 * page, handle));
+    DRIVER_REFUSES(CALL(map, 0, 16 * page, 2 * page, handle));
     map_open(base + page, 2 * page, handle);
-    REFUSED(CALL(map, 0, base + 2 * page, page, base_handle));
+    DRIVER_REFUSES(CALL(map, 0, base + 2 * page, page, base_handle));
 }
 
 START_TEST(part_of_a_mapping_cannot_be_unmapped) {
     map_open(base + page, 2 * page, new_handle(2 * page));
-    REFUSED(CALL(unmap, 0, base + page, page));
-    REFUSED(CALL(unmap, 0, base + 2 * page, page));
+    DRIVER_REFUSES(CALL(unmap, 0, base + page, page));
+    DRIVER_REFUSES(CALL(unmap, 0, base + 2 * page, page));
     ck_assert(program->can_access(0, base + 2 * page));
     OK(CALL(unmap, 0, base + page, 2 * page));
     ck_assert(!program->can_access(0, base + 2 * page));
@@ -293,10 +285,8 @@ START_TEST(plain_memory_may_be_taken_in_a_capture_and_its_free_waits) {
     ck_assert(program->capture_end(stream));
     program->increment(stream, plain, plain + page, PACE_SLOW);
     OK(CALL(free_plain, 0, plain));
-    bool idle = false;
-    OK(CALL(stream_is_idle, 0, stream, &idle));
-    ck_assert(idle);
-    REFUSED(CALL(free_plain, 0, plain));
+    ck_assert(is_idle(stream));
+    DRIVER_REFUSES(CALL(free_plain, 0, plain));
 }
 
 START_TEST(plain_memory_does_not_survive_a_reset) {
@@ -308,15 +298,15 @@ START_TEST(plain_memory_does_not_survive_a_reset) {
     program->reset_device();
     OK(driver_context_id(driver, 0, &after));
     ck_assert_uint_ne(before, after);
-    REFUSED(CALL(free_plain, 0, plain));
+    DRIVER_REFUSES(CALL(free_plain, 0, plain));
 }
 
 START_TEST(one_grant_opens_a_run_of_mappings) {
     OK(CALL(map, 0, base + page, 2 * page, new_handle(2 * page)));
     OK(CALL(map, 0, base + 3 * page, page, base_handle));
     ck_assert(!program->can_access(0, base + 3 * page));
-    REFUSED(CALL(set_access, 0, base + page, 4 * page, 1));
-    REFUSED(CALL(set_access, 0, base + page, page, 1));
+    DRIVER_REFUSES(CALL(set_access, 0, base + page, 4 * page, 1));
+    DRIVER_REFUSES(CALL(set_access, 0, base + page, page, 1));
     OK(CALL(set_access, 0, base + page, 3 * page, 1));
     program->increment(stream, base + 3 * page, base + 2 * page, PACE_QUICK);
     ck_assert_uint_eq(program->read(base + 2 * page), 1);
@@ -371,7 +361,7 @@ START_TEST(a_closed_descriptor_cannot_be_imported) {
     int fd = -1;
     OK(CALL(export_page, 0, base_handle, &fd));
     ck_assert_int_eq(close(fd), 0);
-    REFUSED(CALL(import_page, 0, fd, page, &imported));
+    DRIVER_REFUSES(CALL(import_page, 0, fd, page, &imported));
 }
 
 START_TEST(a_handle_holds_its_memory_and_data_until_released) {
@@ -399,7 +389,7 @@ START_TEST(memory_calls_neither_wait_for_a_kernel_nor_disturb_it) {
     OK(CALL(unmap, 0, base + 2 * page, page));
     OK(CALL(unmap, 0, base + page, page));
     OK(CALL(release, 0, neighbour));
-    use_quiet_entries(NULL);
+    use_quiet_entries();
     expect_event_behind_the_gate();
     ck_assert_uint_eq(program->read(base), 1);
 }
@@ -419,7 +409,7 @@ START_TEST(a_reused_stream_handle_has_a_new_id) {
     ck_assert(reused);
 }
 
-static void *read_ids(void *ids) {
+static void read_ids(void *ids) {
     kintsu_stream streams[] = {STREAM_PER_THREAD, STREAM_LEGACY, stream};
     int device = -1;
     for (size_t i = 0; i < 3; i++) {
@@ -428,14 +418,13 @@ static void *read_ids(void *ids) {
     }
     OK(CALL(stream_device, stream, &device));
     ck_assert_int_eq(device, 0);
-    return NULL;
 }
 
 START_TEST(only_the_per_thread_stream_differs_between_threads) {
     uint64_t ids[3][3];
     read_ids(ids[0]);
-    on_new_thread(read_ids, ids[1]);
-    on_new_thread(read_ids, ids[2]);
+    on_another_thread(read_ids, ids[1]);
+    on_another_thread(read_ids, ids[2]);
     for (size_t i = 0; i < 9; i++)
         for (size_t j = 0; j < i; j++)
             ck_assert((ids[i / 3][i % 3] == ids[j / 3][j % 3]) == (i % 3 == j % 3 && i % 3 != 0));
@@ -489,13 +478,12 @@ static void *record_often(void *unused) {
 }
 
 START_TEST(an_event_may_be_recorded_during_a_wait) {
-    pthread_t thread;
     hold(stream);
     OK(CALL(event_record, event, stream));
-    ck_assert_int_eq(pthread_create(&thread, NULL, record_often, NULL), 0);
+    pthread_t thread = thread_start(record_often, NULL);
     for (int i = 0; i < 200; i++)
         ck_assert(!passes(event, MILLISECOND / 20));
-    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    thread_join(thread);
     expect_event_behind_the_gate();
 }
 
@@ -518,17 +506,16 @@ START_TEST(only_blocking_streams_follow_the_legacy_stream) {
     expect_event_behind_the_gate();
 }
 
-static void *launch_on_own_stream(void *pace) {
+static void launch_on_own_stream(void *pace) {
     program->set_context(CONTEXT_PRIMARY);
     program->increment(STREAM_PER_THREAD, base, base, *(enum program_pace *)pace);
-    return NULL;
 }
 
 /* On a live stream, on a destroyed one, or on that of a thread that has exited. */
 static void launch_out_of_sight(int way, enum program_pace pace) {
     if (way < 2) program->increment(stream, base, base, pace);
     if (way == 1) program->stream_destroy(stream);
-    if (way == 2) on_new_thread(launch_on_own_stream, &pace);
+    if (way == 2) on_another_thread(launch_on_own_stream, &pace);
 }
 
 START_TEST(a_device_event_covers_every_stream_without_waiting) {
@@ -568,9 +555,9 @@ struct scene {
     kintsu_stream bystander;
 };
 
-static void *act_beside_a_capture(void *argument) {
+static void act_beside_a_capture(void *argument) {
     const struct scene *scene = argument;
-    use_quiet_entries(NULL);
+    use_quiet_entries();
     ck_assert(!passes(scene->running, 0) && !passes(scene->running, MILLISECOND));
     ck_assert(passes(scene->finished, 0) && passes(scene->on_legacy, PATIENCE));
     OK(CALL(event_record, event, scene->bystander));
@@ -579,7 +566,6 @@ static void *act_beside_a_capture(void *argument) {
     OK(CALL(stream_device, stream, &device));
     ck_assert(id_of(stream) != id_of(scene->bystander) && capture_of(stream) != 0);
     CALL(event_destroy, scene->finished);
-    return NULL;
 }
 
 START_TEST(quiet_entries_leave_a_capture_valid) {
@@ -593,7 +579,7 @@ START_TEST(quiet_entries_leave_a_capture_valid) {
     program->capture_begin(stream);
     program->increment(stream, base, base, PACE_QUICK);
     if (_i % 2)
-        on_new_thread(act_beside_a_capture, &scene);
+        on_another_thread(act_beside_a_capture, &scene);
     else
         act_beside_a_capture(&scene);
     program->open_gate();
@@ -666,11 +652,11 @@ START_TEST(a_broken_capture_still_shows) {
         bool idle = false;
         program->capture_begin(stream);
         int device = -1;
-        if (way == 0) REFUSED(CALL(stream_is_idle, 0, stream, &idle));
-        if (way == 1) REFUSED(CALL(stream_is_idle, 0, STREAM_LEGACY, &idle));
-        if (way == 2) REFUSED(CALL(event_record, event, STREAM_LEGACY));
-        if (way == 3) REFUSED(CALL(synchronize, 0));
-        if (way == 4) REFUSED(CALL(event_record_device, event));
+        if (way == 0) DRIVER_REFUSES(CALL(stream_is_idle, 0, stream, &idle));
+        if (way == 1) DRIVER_REFUSES(CALL(stream_is_idle, 0, STREAM_LEGACY, &idle));
+        if (way == 2) DRIVER_REFUSES(CALL(event_record, event, STREAM_LEGACY));
+        if (way == 3) DRIVER_REFUSES(CALL(synchronize, 0));
+        if (way == 4) DRIVER_REFUSES(CALL(event_record_device, event));
         ck_assert_uint_eq(capture_of(stream), CAPTURE_UNNAMED);
         ck_assert(id_of(stream) & STREAM_ID_IN_CAPTURE);
         OK(CALL(stream_device, stream, &device));
@@ -737,7 +723,7 @@ START_TEST(refused_features_are_dropped_once) {
 }
 
 START_TEST(errors_name_the_call_and_its_result) {
-    REFUSED(CALL(map, 0, base + 1, page, base_handle));
+    DRIVER_REFUSES(CALL(map, 0, base + 1, page, base_handle));
     ck_assert_ptr_nonnull(strstr(kintsu_last_error(), "cuMemMap failed: CUDA_ERROR_INVALID_VALUE"));
 }
 
@@ -760,7 +746,7 @@ static void call_after_shutdown(void) {
                                 CALL(synchronize, 0),
                                 CALL(unmap, 0, base, page)};
     CALL(event_destroy, event);
-    for (size_t i = 0; i < sizeof statuses / sizeof *statuses; i++)
+    for (int i = 0; i < COUNT_OF(statuses); i++)
         if (statuses[i] != KINTSU_ERR_DRIVER) return;
     if (strstr(kintsu_last_error(), "CUDA_ERROR_DEINITIALIZED")) _exit(EXIT_SUCCESS);
 }

@@ -184,21 +184,6 @@ START_TEST(each_thread_has_its_own_last_error) {
 }
 END_TEST
 
-/* Gives the exit status of a child that runs `body`. A hang ends in a signal, and so fails. */
-static int in_a_child(int (*body)(void *), void *argument) {
-    ck_assert_int_eq(fflush(NULL), 0);
-    pid_t child = fork();
-    if (child == 0) {
-        (void)signal(SIGALRM, SIG_DFL);
-        alarm(60);
-        _exit(body(argument));
-    }
-    int status;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    ck_assert_msg(WIFEXITED(status), "the child died of signal %d", WTERMSIG(status));
-    return WEXITSTATUS(status);
-}
-
 /* Counts the calls that failed. */
 static int make_mistakes(void *output) {
     void *block;
@@ -221,7 +206,7 @@ static int make_mistakes(void *output) {
 
 START_TEST(failures_print_nothing) {
     int output = memfd_create("output", 0);
-    ck_assert_int_eq(in_a_child(make_mistakes, &output), 8);
+    ck_assert_int_eq(status_of_child(make_mistakes, &output), 8);
     ck_assert_int_eq(lseek(output, 0, SEEK_END), 0);
     ck_assert_int_eq(close(output), 0);
 }
@@ -308,7 +293,7 @@ static int make_every_call(void *data) {
 
 START_TEST(a_forked_child_is_refused_every_call_and_the_parent_goes_on) {
     struct inheritance made = make_inheritance();
-    ck_assert_int_eq(in_a_child(make_every_call, &made), 0);
+    ck_assert_int_eq(status_of_child(make_every_call, &made), 0);
     OK(kintsu_free(made.block));
     OK(kintsu_generation_free(made.generation));
 }
@@ -330,13 +315,12 @@ static void *read_stats(void *unused) {
 START_TEST(a_child_does_not_hang_on_a_lock_that_another_thread_of_the_parent_held) {
     fixture_driver.free_bytes = free_bytes_on_cue;
     struct inheritance made = make_inheritance();
-    pthread_t holder;
     ck_assert(sem_init(&inside, 0, 0) == 0 && sem_init(&may_go_on, 0, 0) == 0);
-    ck_assert_int_eq(pthread_create(&holder, NULL, read_stats, NULL), 0);
+    pthread_t holder = thread_start(read_stats, NULL);
     ck_assert_int_eq(sem_wait(&inside), 0);
-    ck_assert_int_eq(in_a_child(make_every_call, &made), 0);
+    ck_assert_int_eq(status_of_child(make_every_call, &made), 0);
     ck_assert_int_eq(sem_post(&may_go_on), 0);
-    ck_assert_int_eq(pthread_join(holder, NULL), 0);
+    thread_join(holder);
 }
 END_TEST
 
@@ -349,7 +333,7 @@ static int allocate_under_the_limit(void *unused) {
 
 START_TEST(a_child_of_a_parent_that_only_set_options_can_allocate) {
     OK(kintsu_configure("limit=1GiB"));
-    ck_assert_int_eq(in_a_child(allocate_under_the_limit, NULL), 0);
+    ck_assert_int_eq(status_of_child(allocate_under_the_limit, NULL), 0);
 }
 END_TEST
 

@@ -1,12 +1,10 @@
 #include "host.h"
 #include "internal.h"
+#include "support/concurrency.h"
 #include "support/harness.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 static void *(*const allocators[])(size_t) = {host_alloc, host_alloc_hot};
 
@@ -82,21 +80,20 @@ static void *churn(void *stop) {
     return NULL;
 }
 
+static int allocate_once(void *unused) {
+    (void)unused;
+    return host_alloc(64) ? 0 : 1;
+}
+
 START_TEST(a_child_forked_amid_allocations_can_allocate) {
     if (SANITIZED) SKIP_TEST("a sanitizer's own malloc is not safe across fork");
     uint64_t live = host_live_count();
     atomic_bool stop = false;
-    pthread_t thread;
-    ck_assert_int_eq(pthread_create(&thread, NULL, churn, &stop), 0);
-    for (int round = 0; round < 50; round++) {
-        pid_t child = fork();
-        if (child == 0) _exit(host_alloc(64) ? 0 : 1);
-        int status = -1;
-        ck_assert_int_eq(waitpid(child, &status, 0), child);
-        ck_assert_int_eq(status, 0);
-    }
+    pthread_t thread = thread_start(churn, &stop);
+    for (int round = 0; round < 50; round++)
+        ck_assert_int_eq(status_of_child(allocate_once, NULL), 0);
     stop = true;
-    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    thread_join(thread);
     ck_assert_uint_eq(host_live_count(), live);
 }
 END_TEST

@@ -1,10 +1,10 @@
 /* The lock, and the gates that keep captures apart from what would break them. */
 #include "gate.h"
 #include "lock.h"
+#include "support/concurrency.h"
 #include "support/harness.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -15,16 +15,6 @@ enum {
 
 static struct lock lock;
 static volatile uint64_t guarded;
-
-static pthread_t spawn(void *(*body)(void *), void *argument) {
-    pthread_t thread;
-    ck_assert_int_eq(pthread_create(&thread, NULL, body, argument), 0);
-    return thread;
-}
-
-static void join(pthread_t thread) {
-    ck_assert_int_eq(pthread_join(thread, NULL), 0);
-}
 
 /* Yields inside the lock now and then, so that a lock that let two in would lose counts even on one
  * core. */
@@ -43,9 +33,9 @@ START_TEST(one_thread_holds_the_lock_at_a_time) {
     pthread_t threads[THREADS];
     guarded = 0;
     for (int i = 0; i < THREADS; i++)
-        threads[i] = spawn(increment, NULL);
+        threads[i] = thread_start(increment, NULL);
     for (int i = 0; i < THREADS; i++)
-        join(threads[i]);
+        thread_join(threads[i]);
     ck_assert_uint_eq(guarded, (uint64_t)THREADS * INCREMENTS);
 }
 END_TEST
@@ -61,7 +51,7 @@ static void *pass_through(void *errno_after) {
 /* Takes the lock, and returns once another thread has stopped spinning for it. */
 static pthread_t make_sleeper(int *errno_after) {
     lock_acquire(&lock);
-    pthread_t thread = spawn(pass_through, errno_after);
+    pthread_t thread = thread_start(pass_through, errno_after);
     while (!atomic_load(&lock.has_sleepers))
         sched_yield();
     return thread;
@@ -73,7 +63,7 @@ START_TEST(a_sleeper_gets_the_lock_and_keeps_its_errno) {
     usleep(5000);
     ck_assert_int_eq(errno_after, 0);
     lock_release(&lock);
-    join(sleeper);
+    thread_join(sleeper);
     ck_assert_int_eq(errno_after, EDOM);
 }
 END_TEST
@@ -83,7 +73,7 @@ START_TEST(a_missed_wake_up_is_no_hang) {
     pthread_t sleeper = make_sleeper(&errno_after);
     usleep(5000);
     atomic_store(&lock.held, 0);
-    join(sleeper);
+    thread_join(sleeper);
     ck_assert_int_eq(errno_after, EDOM);
 }
 END_TEST
@@ -120,12 +110,12 @@ static void *leave_once_shut(void *has_left) {
 START_TEST(draining_waits_for_those_who_were_inside) {
     bool has_left = false;
     ck_assert(gates_enter(bit(0)));
-    pthread_t visitor = spawn(leave_once_shut, &has_left);
+    pthread_t visitor = thread_start(leave_once_shut, &has_left);
     gate_shut(0);
     gate_drain(0);
     ck_assert(has_left);
     gate_open(0);
-    join(visitor);
+    thread_join(visitor);
 }
 END_TEST
 

@@ -1,7 +1,6 @@
 /* Private pools, and captures. The simulator counts a broken capture as a violation. */
 #include "support/fixture.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -286,7 +285,7 @@ static void *announce(void *data) {
 
 static void announce_from_another_thread(void *data) {
     struct race *race = data;
-    ck_assert_int_eq(pthread_create(&race->thread, NULL, announce, race), 0);
+    race->thread = thread_start(announce, race);
     usleep(20000);
     ck_assert(!race->began);
 }
@@ -296,7 +295,7 @@ START_TEST(a_capture_does_not_begin_while_another_thread_is_synchronising) {
     sim_on_wait(sim, announce_from_another_thread, &race);
     OK(kintsu_free(take(512)));
     sim_on_wait(sim, NULL, NULL);
-    ck_assert_int_eq(pthread_join(race.thread, NULL), 0);
+    thread_join(race.thread);
     ck_assert(race.began);
 }
 END_TEST

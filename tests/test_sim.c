@@ -1,17 +1,17 @@
 /* The simulator as a judge: each violation is caught, and its legal twin is not. What it shares
  * with the real driver is in test_conformance.c. */
 #include "internal.h"
+#include "property/dice.h"
+#include "support/concurrency.h"
 #include "support/harness.h"
+#include "support/status.h"
 
 #include <malloc.h>
-#include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define PAGE (2 * MIB)
 #define SECOND UINT64_C(1000000000)
-#define OK(call) ck_assert_int_eq(call, KINTSU_OK)
 #define CALL(entry, ...) driver->entry(driver->ctx, __VA_ARGS__)
 
 static struct sim *sim;
@@ -293,15 +293,13 @@ START_TEST(the_legacy_stream_orders_only_blocking_streams) {
     expect_violation_if(_i % 2, "same physical bytes");
 }
 
-static void *launch_on_own_stream(void *unused) {
+static void launch_on_own_stream(void *unused) {
+    (void)unused;
     sim_launch(sim, STREAM_PER_THREAD, home, 512, 1);
-    return unused;
 }
 
 START_TEST(per_thread_streams_meet_only_through_the_legacy_stream) {
-    pthread_t thread;
-    ck_assert_int_eq(pthread_create(&thread, NULL, launch_on_own_stream, NULL), 0);
-    pthread_join(thread, NULL);
+    on_another_thread(launch_on_own_stream, NULL);
     if (!_i) sim_launch(sim, NULL, NULL, 0, 0);
     sim_launch(sim, STREAM_PER_THREAD, home, 512, 2);
     expect_violation_if(_i, "same physical bytes");
@@ -316,11 +314,6 @@ struct model {
     size_t count;
     uint64_t behind[4], finished;
 };
-
-static uint64_t below(uint64_t *seed, uint64_t limit) {
-    *seed = *seed * UINT64_C(6364136223846793005) + 1;
-    return (*seed >> 33) % limit;
-}
 
 static bool model_launch(struct model *model, size_t stream, uint64_t begin, uint64_t end,
                          uint64_t owner) {
@@ -347,13 +340,13 @@ static void model_advance(struct model *model, size_t stream) {
 START_TEST(races_are_judged_as_by_brute_force) {
     kintsu_stream streams[4] = {a, b, sim_stream_create(sim, 0, false),
                                 sim_stream_create(sim, 0, false)};
-    uint64_t seed = 1;
+    struct dice dice = {1};
     uint64_t verdicts[2] = {0};
     for (int round = 0; round < 2000; round++) {
         struct model model = {0};
         while (model.count < 64) {
-            size_t stream = below(&seed, 4);
-            uint64_t action = below(&seed, 10);
+            size_t stream = dice_between(&dice, 0, 3);
+            uint64_t action = dice_between(&dice, 0, 9);
             if (action < 4) {
                 model.behind[stream] |= model.behind[action];
                 sim_stream_wait(sim, streams[stream], streams[action]);
@@ -361,9 +354,9 @@ START_TEST(races_are_judged_as_by_brute_force) {
                 model_advance(&model, stream);
                 sim_advance(sim, streams[stream], 1);
             } else {
-                uint64_t begin = below(&seed, 32);
-                uint64_t bytes = 1 + below(&seed, 8);
-                uint64_t owner = below(&seed, 2);
+                uint64_t begin = dice_between(&dice, 0, 31);
+                uint64_t bytes = dice_between(&dice, 1, 8);
+                uint64_t owner = dice_between(&dice, 0, 1);
                 uint64_t before = sim_counts(sim).violations;
                 sim_launch(sim, streams[stream], (action % 2 ? alias : home + PAGE) + begin, bytes,
                            owner);

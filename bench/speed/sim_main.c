@@ -3,7 +3,6 @@
 #include "churn.h"
 #include "internal.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

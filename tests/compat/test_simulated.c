@@ -6,8 +6,8 @@
 #include "gate.h"
 #include "kit.h"
 #include "site.h"
+#include "support/concurrency.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -255,14 +255,12 @@ START_TEST(a_capture_survives_frees_and_requests_that_fail) {
 }
 END_TEST
 
-static void *allocate_on_this_thread(void *ptr) {
+static void allocate_on_this_thread(void *ptr) {
     cuda_must(cudaMalloc(ptr, 100));
-    return NULL;
 }
 
 START_TEST(a_capture_keeps_out_only_its_own_thread_and_ends_with_a_reset_of_its_device) {
     void *ptr;
-    pthread_t thread;
     const kintsu_cuda *cuda = kintsu_cuda_runtime();
     cudaStream_t stream = new_stream();
     kintsu_cuda_capture_may_have_ended(stream);
@@ -280,8 +278,7 @@ START_TEST(a_capture_keeps_out_only_its_own_thread_and_ends_with_a_reset_of_its_
     ck_assert(!any_gate_is_shut());
 
     kintsu_cuda_capture_may_begin(cuda, stream);
-    ck_assert(!pthread_create(&thread, NULL, allocate_on_this_thread, (void *)&ptr) &&
-              !pthread_join(thread, NULL));
+    on_another_thread(allocate_on_this_thread, (void *)&ptr);
     ck_assert(is_kintsus(ptr));
     CUDA(cudaSetDevice(1));
     CUDA(cudaDeviceReset());

@@ -5,15 +5,11 @@
 #include "driver_cuda_api.h"
 #include "internal.h"
 #include "support/harness.h"
+#include "support/status.h"
 
 #undef COUNT_OF
 #undef MIB
 #include "preload/programs/kit.h"
-
-#define OK(call) ck_assert_msg((call) == KINTSU_OK, "%s: %s", #call, kintsu_last_error())
-#define REFUSED(call, status, cause)                                                               \
-    ck_assert_msg((call) == (status) && strstr(kintsu_last_error(), cause), "%s: %s", #call,       \
-                  kintsu_last_error())
 
 static struct cuda_fault {
     uint64_t nth; /* 1 is the next call, and zero none. */
@@ -77,12 +73,6 @@ static inline CUcontext current_context(void) {
     CUcontext context;
     MUST(cuCtxGetCurrent(&context));
     return context;
-}
-
-static inline bool is_active(CUdevice device) {
-    int active;
-    MUST(cuDevicePrimaryCtxGetState(device, &(unsigned){0}, &active));
-    return active;
 }
 
 #endif

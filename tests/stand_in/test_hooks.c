@@ -11,7 +11,6 @@
 #include "site.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -414,9 +413,12 @@ START_TEST(a_call_through_the_header_is_counted_by_its_line) {
 
 /* ---- Contexts and streams ---- */
 
+static uintptr_t unhooked(const char *symbol) {
+    return (uintptr_t)hook_next_dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol);
+}
+
 static cuda_result destroy_unseen(CUcontext context) {
-    void *real = hook_next_dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxDestroy_v2");
-    return ((cuda_result(*)(CUcontext))(uintptr_t)real)(context);
+    return ((cuda_result(*)(CUcontext))unhooked("cuCtxDestroy_v2"))(context);
 }
 
 START_TEST(a_context_keeps_its_blocks_until_a_call_really_ends_it) {
@@ -447,8 +449,7 @@ START_TEST(a_reset_that_took_no_hook_frees_the_blocks_at_the_next_call) {
     (void)start();
     CUdeviceptr old = take(4 * MIB);
     MUST(cuStreamBeginCapture(new_stream(), CU_STREAM_CAPTURE_MODE_GLOBAL));
-    void *real = hook_next_dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDevicePrimaryCtxReset_v2");
-    MUST(((cuda_result(*)(int))(uintptr_t)real)(0));
+    MUST(((cuda_result(*)(int))unhooked("cuDevicePrimaryCtxReset_v2"))(0));
     (void)use_primary(0);
     ck_assert(is_served(take(8)) && !is_served(old) && !any_gate_is_shut());
 }

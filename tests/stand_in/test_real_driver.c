@@ -161,7 +161,7 @@ START_TEST(the_first_call_after_a_reset_fails_cleanly_or_revives_the_context) {
     for (uint64_t nth = 1, goes_on = true; goes_on; nth++) {
         MUST(cuDevicePrimaryCtxReset(0));
         OK(CALL(event_wait, event, 0, &done));
-        ck_assert(done && !is_active(0));
+        ck_assert(done && !has_primary(0));
         fail_call(nth, true);
         kintsu_status status = _i == 0   ? CALL(event_record, event, STREAM_LEGACY)
                                : _i == 1 ? CALL(event_record_device, event)
@@ -169,10 +169,10 @@ START_TEST(the_first_call_after_a_reset_fails_cleanly_or_revives_the_context) {
                                          : CALL(stream_id, 0, STREAM_LEGACY, &id);
         goes_on = is_worth_another_try(status, true, __LINE__);
     }
-    ck_assert(is_active(0));
+    ck_assert(has_primary(0));
     MUST(cuDevicePrimaryCtxReset(0));
     CALL(event_destroy, event);
-    ck_assert(!is_active(0) && !host_live_count());
+    ck_assert(!has_primary(0) && !host_live_count());
 }
 
 START_TEST(a_wait_ends_with_the_work_the_timeout_or_a_failure) {
@@ -206,12 +206,17 @@ START_TEST(a_context_that_was_reset_before_any_call_is_recognised) {
     REFUSED(CALL(current_device, &device), KINTSU_ERR_NO_MEMORY, "cuDevicePrimaryCtxRetain");
     (void)stop_failing();
     OK(CALL(current_device, &device));
-    ck_assert(device == 1 && !is_active(0));
+    ck_assert(device == 1 && !has_primary(0));
 }
 
+static struct green_answer {
+    cuda_result result;
+    bool has_context;
+} green_answer;
+
 static cuda_result get_green_context(kintsu_stream stream, struct CUgreenCtx_st **green) {
-    *green = fault.persists ? NULL : (struct CUgreenCtx_st *)stream;
-    return fault.result;
+    *green = green_answer.has_context ? (struct CUgreenCtx_st *)stream : NULL;
+    return green_answer.result;
 }
 
 START_TEST(a_stream_of_a_created_context_is_refused_unless_that_is_green) {
@@ -222,13 +227,13 @@ START_TEST(a_stream_of_a_created_context_is_refused_unless_that_is_green) {
     const char *cause = "the stream's context is not the primary context of device 0";
     REFUSED(CALL(stream_device, stream, &device), KINTSU_ERR_UNSUPPORTED, cause);
     libcuda.StreamGetGreenCtx = get_green_context;
-    fault = (struct cuda_fault){.persists = true};
+    green_answer = (struct green_answer){CUDA_OK, false};
     REFUSED(CALL(stream_device, stream, &device), KINTSU_ERR_UNSUPPORTED, cause);
-    fault = (struct cuda_fault){.result = CUDA_ERROR_NOT_SUPPORTED};
+    green_answer = (struct green_answer){CUDA_NOT_SUPPORTED, true};
     REFUSED(CALL(stream_device, stream, &device), KINTSU_ERR_UNSUPPORTED, cause);
-    fault = (struct cuda_fault){0};
+    green_answer = (struct green_answer){CUDA_OK, true};
     OK(CALL(stream_device, stream, &device));
-    ck_assert(device == 0 && !is_active(0));
+    ck_assert(device == 0 && !has_primary(0));
 }
 
 static cuda_result hide_context(kintsu_stream stream, cuda_context *context) {
@@ -338,7 +343,7 @@ START_TEST(what_the_device_lacks_is_told_from_a_failure) {
     lacked_attribute = CUDA_HAS_VIRTUAL_MEMORY;
     libcuda.DeviceGetAttribute = get_attribute;
     REFUSED(CALL(open_device, 1, &info), KINTSU_ERR_UNSUPPORTED, "no virtual memory");
-    ck_assert(!is_active(1));
+    ck_assert(!has_primary(1));
 }
 
 /* ---- Loading ---- */

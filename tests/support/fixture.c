@@ -4,7 +4,6 @@
 #include "core.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,14 +53,6 @@ TCase *fixture_case(const char *name) {
 void fixture_restart(struct sim_config config) {
     tear_down();
     start(&config);
-}
-
-void expect_status(kintsu_status found, kintsu_status status, const char *cause, const char *file,
-                   int line) {
-    const char *message = found == KINTSU_OK ? "" : kintsu_last_error();
-    if (found == status && strstr(message, cause)) return;
-    ck_abort_msg("%s:%d: expected %s \"%s\", but got %s \"%s\"", file, line,
-                 kintsu_status_name(status), cause, kintsu_status_name(found), message);
 }
 
 void expect_sheet(kintsu_sheet found, kintsu_sheet lines, const char *file, int line) {
@@ -244,16 +235,15 @@ void make_holes(char **blocks, int count, size_t size) {
         OK(kintsu_free(blocks[i]));
 }
 
-char *step_take(kintsu_request request) {
-    void *block;
-    request.struct_size = sizeof request;
-    STEP(kintsu_allocate(&block, &request));
-    use(request.stream, remember(block));
-    return block;
-}
-
 char *step_take_on(kintsu_stream stream, size_t size) {
-    return STEP_TAKE(.flags = KINTSU_REQUEST_ASYNC, .size = size, .stream = stream);
+    void *block;
+    kintsu_request request = {.struct_size = sizeof request,
+                              .flags = KINTSU_REQUEST_ASYNC,
+                              .size = size,
+                              .stream = stream};
+    STEP(kintsu_allocate(&block, &request));
+    use(stream, remember(block));
+    return block;
 }
 
 char *step_take_tensor(kintsu_device_stream stream, size_t size, uint64_t pool) {
@@ -312,22 +302,4 @@ bool collect_range(const kintsu_range *range, void *ranges) {
     ck_assert_int_lt(list->count, COUNT_OF(list->items));
     list->items[list->count++] = *range;
     return list->count != list->stop_after;
-}
-
-struct errand {
-    void (*action)(void *);
-    void *argument;
-};
-
-static void *run_errand(void *data) {
-    const struct errand *errand = data;
-    errand->action(errand->argument);
-    return NULL;
-}
-
-void on_another_thread(void (*action)(void *), void *argument) {
-    pthread_t thread;
-    struct errand errand = {action, argument};
-    ck_assert_int_eq(pthread_create(&thread, NULL, run_errand, &errand), 0);
-    ck_assert_int_eq(pthread_join(thread, NULL), 0);
 }

@@ -4,9 +4,11 @@
 #ifndef KINTSU_TESTS_FIXTURE_H
 #define KINTSU_TESTS_FIXTURE_H
 
+#include "concurrency.h"
 #include "framework/framework.h"
 #include "harness.h"
 #include "internal.h"
+#include "status.h"
 
 extern struct sim *sim;
 
@@ -21,15 +23,6 @@ void fixture_restart(struct sim_config config);
 #define RESTART(...) fixture_restart((struct sim_config){__VA_ARGS__})
 
 /* ---- Asserting ---- */
-
-/* Unlike Check's own assertions, this costs no system call when it holds. */
-void expect_status(kintsu_status found, kintsu_status status, const char *cause, const char *file,
-                   int line);
-
-#define OK(call) expect_status(call, KINTSU_OK, "", __FILE__, __LINE__)
-
-/* The call fails with `status`, and its message contains `cause`. */
-#define REFUSED(call, status, cause) expect_status(call, status, cause, __FILE__, __LINE__)
 
 /* Lines that are not named are zero, and `reserved` is the sum. */
 void expect_sheet(kintsu_sheet found, kintsu_sheet lines, const char *file, int line);
@@ -91,9 +84,7 @@ char *leave_pending(kintsu_stream stream, size_t size);
 /* Allocates `count` blocks in a row, and frees those with an even index. */
 void make_holes(char **blocks, int count, size_t size);
 
-/* take_as and take_tensor as a STEP. Work on the block is queued on its stream. */
-char *step_take(kintsu_request request);
-#define STEP_TAKE(...) step_take((kintsu_request){__VA_ARGS__})
+/* take_on and take_tensor as a STEP. Work on the block is queued on its stream. */
 char *step_take_on(kintsu_stream stream, size_t size);
 char *step_take_tensor(kintsu_device_stream stream, size_t size, uint64_t pool);
 
@@ -122,8 +113,5 @@ struct ranges {
 
 /* A kintsu_visitor that appends to a struct ranges. */
 bool collect_range(const kintsu_range *range, void *ranges);
-
-/* Runs `action` on a new thread, which has no current device, and waits for it. */
-void on_another_thread(void (*action)(void *), void *argument);
 
 #endif

@@ -10,7 +10,6 @@
 #include "steps.h"
 
 #include <cuda.h>
-#include <pthread.h>
 
 #define DEVICES 2
 #define CAPACITY (2 * GIB)
@@ -80,8 +79,7 @@ void fake_end_streams(CUcontext context);
 void fake_free_all(CUcontext context);
 void fake_open_to_peers(CUcontext context);
 
-/* The forms for the per-thread default stream, which cuda.h declares only in place of the others.
- */
+/* The forms for the per-thread default stream. cuda.h declares either these or the others. */
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *addr, size_t size, CUstream stream);
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr addr, CUstream stream);
 

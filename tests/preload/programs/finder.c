@@ -104,9 +104,7 @@ static void no_cuda(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario ways[] = {{"routes", routes},
-                                           {"newer_cuda", newer_cuda},
-                                           {"unreachable", unreachable},
-                                           {"no_cuda", no_cuda}};
+    static const struct scenario ways[] = {NAMED(routes), NAMED(newer_cuda), NAMED(unreachable),
+                                           NAMED(no_cuda)};
     return run_scenario(ways, COUNT_OF(ways), argc > 1 ? argv[1] : NULL);
 }

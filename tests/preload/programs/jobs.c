@@ -157,18 +157,10 @@ static void forks_a_worker(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario jobs[] = {{"leak", leak},
-                                           {"leak_and_reset", leak_and_reset},
-                                           {"same_depth", same_depth},
-                                           {"many_sites", many_sites},
-                                           {"fill", fill},
-                                           {"in_created_context", in_created_context},
-                                           {"status_3", status_3},
-                                           {"terminated", terminated},
-                                           {"signalled", signalled},
-                                           {"data_in_stderr", data_in_stderr},
-                                           {"share", share},
-                                           {"receive", receive},
-                                           {"forks_a_worker", forks_a_worker}};
+    static const struct scenario jobs[] = {
+        NAMED(leak),          NAMED(leak_and_reset),     NAMED(same_depth), NAMED(many_sites),
+        NAMED(fill),          NAMED(in_created_context), NAMED(status_3),   NAMED(terminated),
+        NAMED(signalled),     NAMED(data_in_stderr),     NAMED(share),      NAMED(receive),
+        NAMED(forks_a_worker)};
     return run_scenario(jobs, COUNT_OF(jobs), argc > 1 ? argv[1] : NULL);
 }

@@ -33,10 +33,10 @@ static inline CUcontext use_primary(CUdevice device) {
     return context;
 }
 
-static inline bool has_primary(void) {
+static inline bool has_primary(CUdevice device) {
     unsigned flags;
     int active;
-    MUST(cuDevicePrimaryCtxGetState(0, &flags, &active));
+    MUST(cuDevicePrimaryCtxGetState(device, &flags, &active));
     return active;
 }
 
@@ -117,6 +117,9 @@ struct scenario {
     const char *name;
     void (*run)(void);
 };
+
+#define NAMED(scenario)                                                                            \
+    { #scenario, scenario }
 
 /* Runs the one that is named, or lists them. */
 static inline int run_scenario(const struct scenario *scenarios, size_t count, const char *name) {

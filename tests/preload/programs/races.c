@@ -112,7 +112,7 @@ static void last_release_beside_a_capture(void) {
     captured = new_stream();
     begin_capture();
     MUST(cuDevicePrimaryCtxRelease(0));
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
     end_capture();
 }
 
@@ -183,7 +183,7 @@ static void primary_ends_beside_a_created_context(void) {
     after("cuDevicePrimaryCtxGetState", release_primary);
     (void)take(64 * MIB);
     join_rival();
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
 }
 
 static void block_outlives_the_primary_context(void) {
@@ -193,7 +193,7 @@ static void block_outlives_the_primary_context(void) {
     MUST(cuMemFree(block));
     (void)use_created();
     (void)take(64 * MIB);
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
 }
 
 static CUdeviceptr left_over;
@@ -231,9 +231,6 @@ static void constructor_waits_for_a_thread(void) {
     (void)use_primary(0);
     EXPECT(dlopen("libconstructor.so", RTLD_NOW) != NULL);
 }
-
-#define NAMED(scenario)                                                                            \
-    { #scenario, scenario }
 
 int main(int argc, char **argv) {
     static const struct scenario races[] = {NAMED(handle_goes_to_a_capture),

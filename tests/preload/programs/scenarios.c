@@ -196,7 +196,7 @@ static void reset(void) {
     stamp(kernel, stream, pending, MIB, 2, SLOWLY);
     MUST(cuMemFreeAsync(pending, stream));
     MUST(cuDevicePrimaryCtxReset(0));
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
     GIVES(cuMemAlloc(&(CUdeviceptr){0}, 8), CUDA_ERROR_CONTEXT_IS_DESTROYED);
     (void)use_primary(0);
     EXPECT(free_bytes() + SLACK >= before);
@@ -208,7 +208,7 @@ static void reset(void) {
     MUST(cuDevicePrimaryCtxRelease(0));
     expect_block(plain, 512 * MIB);
     MUST(cuDevicePrimaryCtxRelease(0));
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
     (void)use_primary(0);
     EXPECT(free_bytes() + SLACK >= before);
 }
@@ -241,9 +241,9 @@ static void created_contexts(void) {
     EXPECT(free_bytes() + SLACK >= before);
     EXPECT(is_stamped(kept, MIB, 1));
     MUST(cuMemFree(kept));
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
     MUST(cuCtxDestroy(first));
-    EXPECT(!has_primary());
+    EXPECT(!has_primary(0));
 }
 
 static size_t end_capture(CUstream stream) {
@@ -450,20 +450,19 @@ static void threads(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {
-        {"errors", errors},
-        {"pitches", pitches},
-        {"waiting", waiting},
-        {"attributes", attributes},
-        {"freed_memory_is_free", freed_memory_is_free},
-        {"reset", reset},
-        {"created_contexts", created_contexts},
-        {"captures", captures},
-        {"pools", pools},
-        {"sticky_error", sticky_error},
-        {"forks", forks},
-        {"peers", peers},
-        {"threads", threads},
-        {"unused_block_freed_at_once", unused_block_freed_at_once}};
+    static const struct scenario scenarios[] = {NAMED(errors),
+                                                NAMED(pitches),
+                                                NAMED(waiting),
+                                                NAMED(attributes),
+                                                NAMED(freed_memory_is_free),
+                                                NAMED(reset),
+                                                NAMED(created_contexts),
+                                                NAMED(captures),
+                                                NAMED(pools),
+                                                NAMED(sticky_error),
+                                                NAMED(forks),
+                                                NAMED(peers),
+                                                NAMED(threads),
+                                                NAMED(unused_block_freed_at_once)};
     return run_scenario(scenarios, COUNT_OF(scenarios), argc > 1 ? argv[1] : NULL);
 }
