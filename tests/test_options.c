@@ -206,7 +206,7 @@ END_TEST
 
 START_TEST(a_mistake_in_the_environment_stops_each_call_on_options) {
     uint64_t value = 77;
-    ck_assert_int_eq(setenv("KINTSU_CONF", "limmit=1", 1), 0);
+    set_conf("limmit=1");
     REFUSED(kintsu_get_option("limit", &value), KINTSU_ERR_OPTION, "limmit");
     REFUSED(kintsu_set_option("limit", "1GiB"), KINTSU_ERR_OPTION, "limmit");
     REFUSED(kintsu_set_option("record", "never"), KINTSU_ERR_OPTION, "limmit");

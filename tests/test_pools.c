@@ -10,11 +10,15 @@ static kintsu_pool new_pool(void) {
     return pool;
 }
 
+static void begin_capture_into(kintsu_pool pool, kintsu_stream stream) {
+    OK(kintsu_capture_begin(pool, stream));
+    sim_capture_begin(sim, stream);
+}
+
 /* Into a new pool. */
 static kintsu_pool begin_capture(kintsu_stream stream) {
     kintsu_pool pool = new_pool();
-    OK(kintsu_capture_begin(pool, stream));
-    sim_capture_begin(sim, stream);
+    begin_capture_into(pool, stream);
     return pool;
 }
 
@@ -134,14 +138,28 @@ START_TEST(two_captures_at_once_each_get_their_own_pool) {
 }
 END_TEST
 
+static void capture_on_own_stream(void *unused) {
+    (void)unused;
+    kintsu_pool pool = begin_capture(STREAM_PER_THREAD);
+    ck_assert_uint_eq(lookup(take_on(STREAM_PER_THREAD, 512)).pool, pool);
+    end_capture(pool, STREAM_PER_THREAD);
+}
+
+START_TEST(two_threads_capture_their_own_streams_at_once) {
+    kintsu_pool pool = begin_capture(STREAM_PER_THREAD);
+    on_another_thread(capture_on_own_stream, NULL);
+    ck_assert_uint_eq(lookup(take_on(STREAM_PER_THREAD, 512)).pool, pool);
+    end_capture(pool, STREAM_PER_THREAD);
+}
+END_TEST
+
 START_TEST(a_later_capture_into_the_same_pool_reuses_its_memory) {
     kintsu_stream first = new_stream(PLAIN);
     kintsu_stream second = new_stream(PLAIN);
     kintsu_pool pool = begin_capture(first);
     char *scratch = leave_pending(first, 8 * MIB);
     end_capture(pool, first);
-    OK(kintsu_capture_begin(pool, second));
-    sim_capture_begin(sim, second);
+    begin_capture_into(pool, second);
     ck_assert_ptr_eq(take_busy(second, 8 * MIB), scratch);
     end_capture(pool, second);
 }
@@ -175,8 +193,7 @@ START_TEST(a_later_graph_reuses_an_earlier_ones_result_only_if_no_replay_is_runn
     char *result = take_busy(stream, 8 * MIB);
     end_and_replay(pool, stream, new_stream(PLAIN));
     if (_i) sim_finish_all(sim);
-    OK(kintsu_capture_begin(pool, stream));
-    sim_capture_begin(sim, stream);
+    begin_capture_into(pool, stream);
     OK(kintsu_free_async(result, stream));
     ck_assert_ptr_eq(take_busy(stream, 8 * MIB), _i ? result : result + 8 * MIB);
     end_capture(pool, stream);
@@ -188,8 +205,7 @@ START_TEST(a_pool_block_freed_in_a_capture_still_waits_for_work_from_before_it) 
     kintsu_pool pool = new_pool();
     char *block = TAKE(.size = 8 * MIB, .pool = pool);
     use(stream, block);
-    OK(kintsu_capture_begin(pool, stream));
-    sim_capture_begin(sim, stream);
+    begin_capture_into(pool, stream);
     OK(kintsu_free_async(block, stream));
     end_and_replay(pool, stream, stream);
     ck_assert_ptr_eq(TAKE(.size = 8 * MIB, .pool = pool), block);
@@ -269,6 +285,39 @@ START_TEST(a_capture_at_the_limit_waits_for_what_was_freed_before_it_began) {
 }
 END_TEST
 
+START_TEST(a_handle_that_is_reused_inside_a_capture_does_not_inherit_its_frees) {
+    kintsu_stream origin = new_stream(PLAIN);
+    kintsu_stream collector = new_stream(PLAIN);
+    kintsu_pool pool = begin_capture(origin);
+    char *blocks[2];
+    for (int i = 0; i < 2; i++) {
+        kintsu_stream branch = new_stream(PLAIN);
+        sim_stream_wait(sim, branch, origin);
+        blocks[i] = leave_pending(branch, 8 * MIB);
+        sim_stream_wait(sim, collector, branch);
+        sim_stream_destroy(sim, branch);
+    }
+    ck_assert(!aliases(blocks[0], blocks[1]));
+    sim_stream_wait(sim, origin, collector);
+    end_capture(pool, origin);
+}
+END_TEST
+
+START_TEST(a_graph_does_not_reuse_a_block_that_a_stream_used_just_before_joining) {
+    kintsu_pool pool = new_pool();
+    kintsu_stream origin = new_stream(_i);
+    kintsu_stream side = new_stream(_i);
+    char *block = TAKE(.size = 8 * MIB, .pool = pool);
+    begin_capture_into(pool, origin);
+    use(side, block);
+    sim_stream_wait(sim, side, origin);
+    OK(kintsu_free_async(block, side));
+    ck_assert(!aliases(take_busy(side, 8 * MIB), block));
+    sim_stream_wait(sim, origin, side);
+    end_capture(pool, origin);
+}
+END_TEST
+
 struct race {
     kintsu_pool pool;
     kintsu_stream stream;
@@ -338,8 +387,8 @@ START_TEST(a_request_grows_rather_than_break_an_unannounced_capture_that_has_bee
     kintsu_stream stream = new_stream(PLAIN);
     char *seen = take_on(stream, 512);
     char *held = take(64 * MIB);
-    OK(kintsu_record_stream(held,
-                            new_stream(PLAIN))); /* Only a fence on the device can end this. */
+    /* Only a fence on the device can end this. */
+    OK(kintsu_record_stream(held, new_stream(PLAIN)));
     OK(kintsu_free_async(held, NULL));
     sim_capture_begin(sim, stream);
     OK(kintsu_free_async(seen, stream));
@@ -377,6 +426,19 @@ START_TEST(neither_an_attached_stream_nor_the_legacy_one_is_fenced_in_such_a_cap
     OK(kintsu_record_stream(live, NULL));
     ck_assert_uint_eq(stats().event_records, 0);
     end_unannounced(stream);
+}
+END_TEST
+
+START_TEST(an_unannounced_capture_seen_beside_an_announced_one_outlasts_it) {
+    kintsu_stream origin = new_stream(PLAIN);
+    kintsu_stream loose = new_stream(PLAIN);
+    char *block = take_on(loose, MIB);
+    kintsu_pool pool = begin_capture(origin);
+    sim_capture_begin(sim, loose);
+    OK(kintsu_free_async(block, loose));
+    sim_graph_destroy(sim_capture_end(sim, origin));
+    OK(kintsu_capture_end(pool));
+    end_unannounced(loose);
 }
 END_TEST
 
@@ -517,21 +579,6 @@ START_TEST(a_pool_and_a_stream_serve_one_capture_at_a_time) {
 }
 END_TEST
 
-static void capture_on_own_stream(void *unused) {
-    (void)unused;
-    kintsu_pool pool = begin_capture(STREAM_PER_THREAD);
-    ck_assert_uint_eq(lookup(take_on(STREAM_PER_THREAD, 512)).pool, pool);
-    end_capture(pool, STREAM_PER_THREAD);
-}
-
-START_TEST(two_threads_capture_their_own_streams_at_once) {
-    kintsu_pool pool = begin_capture(STREAM_PER_THREAD);
-    on_another_thread(capture_on_own_stream, NULL);
-    ck_assert_uint_eq(lookup(take_on(STREAM_PER_THREAD, 512)).pool, pool);
-    end_capture(pool, STREAM_PER_THREAD);
-}
-END_TEST
-
 static kintsu_status show_captures_as_invalidated(void *ctx, int device, kintsu_stream stream,
                                                   uint64_t *capture) {
     kintsu_status status = sim_driver(sim)->stream_capture(ctx, device, stream, capture);
@@ -572,40 +619,6 @@ START_TEST(a_pool_belongs_to_one_device) {
 }
 END_TEST
 
-START_TEST(a_handle_that_is_reused_inside_a_capture_does_not_inherit_its_frees) {
-    kintsu_stream origin = new_stream(PLAIN);
-    kintsu_stream collector = new_stream(PLAIN);
-    kintsu_pool pool = begin_capture(origin);
-    char *blocks[2];
-    for (int i = 0; i < 2; i++) {
-        kintsu_stream branch = new_stream(PLAIN);
-        sim_stream_wait(sim, branch, origin);
-        blocks[i] = leave_pending(branch, 8 * MIB);
-        sim_stream_wait(sim, collector, branch);
-        sim_stream_destroy(sim, branch);
-    }
-    ck_assert(!aliases(blocks[0], blocks[1]));
-    sim_stream_wait(sim, origin, collector);
-    end_capture(pool, origin);
-}
-END_TEST
-
-START_TEST(a_graph_does_not_reuse_a_block_that_a_stream_used_just_before_joining) {
-    kintsu_pool pool = new_pool();
-    kintsu_stream origin = new_stream(_i);
-    kintsu_stream side = new_stream(_i);
-    char *block = TAKE(.size = 8 * MIB, .pool = pool);
-    OK(kintsu_capture_begin(pool, origin));
-    sim_capture_begin(sim, origin);
-    use(side, block);
-    sim_stream_wait(sim, side, origin);
-    OK(kintsu_free_async(block, side));
-    ck_assert(!aliases(take_busy(side, 8 * MIB), block));
-    sim_stream_wait(sim, origin, side);
-    end_capture(pool, origin);
-}
-END_TEST
-
 START_TEST(another_devices_stream_that_joins_the_capture_is_refused_memory) {
     RESTART(.device_count = 2);
     kintsu_stream origin = new_stream(PLAIN);
@@ -621,21 +634,6 @@ START_TEST(another_devices_stream_that_joins_the_capture_is_refused_memory) {
 }
 END_TEST
 
-START_TEST(an_unannounced_capture_seen_beside_an_announced_one_outlasts_it) {
-    kintsu_stream origin = new_stream(PLAIN);
-    kintsu_stream loose = new_stream(PLAIN);
-    char *block = take_on(loose, MIB);
-    kintsu_pool pool = begin_capture(origin);
-    sim_capture_begin(sim, loose);
-    OK(kintsu_free_async(block, loose));
-    sim_graph_destroy(sim_capture_end(sim, origin));
-    OK(kintsu_capture_end(pool));
-    struct sim_graph *graph = sim_capture_end(sim, loose);
-    ck_assert_ptr_nonnull(graph);
-    sim_graph_destroy(graph);
-}
-END_TEST
-
 Suite *test_suite(void) {
     Suite *suite = suite_create("pools");
     TCase *tests = fixture_case("pools");
@@ -648,6 +646,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_stream_that_joins_the_capture_gets_the_pool_but_not_a_siblings_frees);
     tcase_add_test(tests, streams_outside_the_capture_keep_the_ordinary_heaps);
     tcase_add_test(tests, two_captures_at_once_each_get_their_own_pool);
+    tcase_add_test(tests, two_threads_capture_their_own_streams_at_once);
     tcase_add_test(tests, a_later_capture_into_the_same_pool_reuses_its_memory);
     tcase_add_loop_test(tests, a_pool_block_freed_from_outside_its_capture_is_not_reused_in_it, 0,
                         2);
@@ -663,6 +662,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, in_a_capture_free_holds_the_memory_back_instead_of_waiting);
     tcase_add_loop_test(tests, nothing_that_would_break_a_capture_happens_during_one, 0, 2);
     tcase_add_test(tests, a_capture_at_the_limit_waits_for_what_was_freed_before_it_began);
+    tcase_add_test(tests, a_handle_that_is_reused_inside_a_capture_does_not_inherit_its_frees);
+    tcase_add_loop_test(
+        tests, a_graph_does_not_reuse_a_block_that_a_stream_used_just_before_joining, 0, 2);
     tcase_add_test(tests, a_capture_does_not_begin_while_another_thread_is_synchronising);
     tcase_add_loop_test(tests, an_unannounced_capture_is_refused_memory_but_is_not_broken, 0, 2);
     tcase_add_test(tests, statistics_do_not_break_an_unannounced_capture);
@@ -672,6 +674,7 @@ Suite *test_suite(void) {
                    an_unannounced_capture_whose_stream_is_never_seen_again_is_forgotten_in_time);
     tcase_add_test(tests,
                    neither_an_attached_stream_nor_the_legacy_one_is_fenced_in_such_a_capture);
+    tcase_add_test(tests, an_unannounced_capture_seen_beside_an_announced_one_outlasts_it);
     tcase_add_test(tests, frees_in_unannounced_captures_leave_nothing_to_build_up);
     tcase_add_test(tests, a_released_pool_is_pending_until_the_whole_device_is_past_its_replays);
     tcase_add_loop_test(tests, trim_waits_for_the_replays_of_a_released_pool, 0, 2);
@@ -683,16 +686,11 @@ Suite *test_suite(void) {
     tcase_add_test(tests, on_an_old_driver_the_wait_in_free_lets_released_pools_go);
     tcase_add_test(tests, a_released_or_invented_pool_is_stale_to_every_call);
     tcase_add_test(tests, a_pool_and_a_stream_serve_one_capture_at_a_time);
-    tcase_add_test(tests, two_threads_capture_their_own_streams_at_once);
     tcase_add_test(tests, an_invalidated_capture_gets_no_memory_but_can_free_and_end);
     tcase_add_test(tests, the_legacy_stream_cannot_be_captured);
     tcase_add_test(tests, a_pool_belongs_to_one_device);
-    tcase_add_test(tests, a_handle_that_is_reused_inside_a_capture_does_not_inherit_its_frees);
-    tcase_add_loop_test(
-        tests, a_graph_does_not_reuse_a_block_that_a_stream_used_just_before_joining, 0, 2);
     tcase_add_loop_test(tests, another_devices_stream_that_joins_the_capture_is_refused_memory, 0,
                         2);
-    tcase_add_test(tests, an_unannounced_capture_seen_beside_an_announced_one_outlasts_it);
     suite_add_tcase(suite, tests);
     return suite;
 }

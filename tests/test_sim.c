@@ -152,6 +152,20 @@ START_TEST(each_device_has_its_own_default_streams) {
     ck_assert(idle[0] && !idle[1]);
 }
 
+START_TEST(each_call_of_the_program_on_a_dead_stream_counts_once) {
+    sim_capture_begin(sim, b);
+    struct sim_graph *graph = sim_capture_end(sim, b);
+    sim_stream_destroy(sim, a);
+    sim_capture_begin(sim, a);
+    ck_assert_ptr_null(sim_capture_end(sim, a));
+    sim_graph_launch(sim, graph, a);
+    sim_stream_wait(sim, a, b);
+    sim_advance(sim, a, 1);
+    sim_stall(sim, a, true);
+    ck_assert_uint_eq(sim_counts(sim).violations, 6);
+    sim_graph_destroy(graph);
+}
+
 /* ---- Memory ---- */
 
 START_TEST(unmapping_under_unfinished_work_is_flagged) {
@@ -251,6 +265,66 @@ START_TEST(injected_faults_have_no_effect) {
     ck_assert_uint_eq(sim_fail_at(sim, 0, false), _i ? 2 : 1);
     OK(CALL(create, 0, PAGE, &handle));
     expect_clean();
+}
+
+START_TEST(ranges_and_devices_that_make_no_sense_are_refused) {
+    uint64_t addr;
+    bool reachable;
+    int fd;
+    OK(CALL(alloc_plain, 0, 2 * PAGE, &addr));
+    const kintsu_status statuses[] = {CALL(free_plain, 0, addr + PAGE),
+                                      CALL(free_plain, 0, addr_of(home)),
+                                      CALL(reserve, 0, 0, 0, &addr),
+                                      CALL(unreserve, 0, addr_of(home), 9 * PAGE),
+                                      CALL(set_access, 0, addr_of(home), PAGE, 0),
+                                      CALL(set_access, 0, addr_of(home), 0, 1),
+                                      CALL(set_access, 0, PAGE, PAGE, 1),
+                                      CALL(set_access, 0, addr_of(home) + 512, PAGE - 512, 1)};
+    for (int i = 0; i < COUNT_OF(statuses); i++)
+        ck_assert_msg(statuses[i] == KINTSU_ERR_DRIVER, "call %d", i);
+    ck_assert_int_eq(CALL(can_access_peer, 0, -1, &reachable), KINTSU_ERR_ARGUMENT);
+    ck_assert_int_eq(CALL(export_page, 0, handles[0], &fd), KINTSU_ERR_UNSUPPORTED);
+    expect_clean();
+    OK(CALL(open_device, 1, &(struct driver_device){0}));
+    ck_assert_int_eq(CALL(release, _i + 1, handles[0]), KINTSU_ERR_DRIVER);
+    expect_violation_if(true, _i ? "not opened" : "does not hold");
+}
+
+START_TEST(plain_memory_without_addresses_holds_nothing) {
+    uint64_t addr;
+    restart((struct sim_config){.address_space_bytes = 8 * PAGE});
+    ck_assert_int_eq(CALL(alloc_plain, 0, PAGE, &addr), KINTSU_ERR_HOST_MEMORY);
+    ck_assert_uint_eq(sim_counts(sim).handles, 2);
+}
+
+START_TEST(a_reset_leaves_the_plain_memory_of_other_devices) {
+    uint64_t addr;
+    OK(CALL(alloc_plain, 0, PAGE, &addr));
+    sim_device_reset(sim, 1);
+    OK(CALL(free_plain, 0, addr));
+}
+
+START_TEST(a_range_is_in_use_beyond_its_unmapped_part) {
+    sim_launch(sim, a, alias, 1, 1);
+    ck_assert(!sim_in_use(sim, home + 2 * PAGE, 2 * PAGE, 0));
+    ck_assert(sim_in_use(sim, home + 2 * PAGE, 3 * PAGE, 0));
+}
+
+START_TEST(a_backed_simulator_reports_the_hosts_limits) {
+    restart((struct sim_config){.backed = true, .address_space_bytes = UINT64_C(1) << 62});
+    uint64_t made;
+    int fd;
+    ck_assert_int_eq(CALL(reserve, 0, UINT64_C(1) << 60, 0, &made), KINTSU_ERR_HOST_MEMORY);
+    struct rlimit before = limit_to(RLIMIT_NOFILE, 0);
+    kintsu_status exported = CALL(export_page, 0, handles[0], &fd);
+    struct sim *second = sim_create(&(struct sim_config){.backed = true});
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
+    ck_assert(exported == KINTSU_ERR_DRIVER && !second);
+    ck_assert(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+    before = limit_to(RLIMIT_FSIZE, 2 * PAGE);
+    kintsu_status created = CALL(create, 0, PAGE, &made);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
+    ck_assert_int_eq(created, KINTSU_ERR_NO_MEMORY);
 }
 
 /* ---- Order ---- */
@@ -496,6 +570,50 @@ START_TEST(replaying_on_unmapped_addresses_is_flagged) {
     expect_violation_if(_i, "not mapped");
 }
 
+START_TEST(a_misused_capture_or_default_stream_is_flagged) {
+    static const char *const words[] = {"capture_begin on", "capture_begin on", "began no capture",
+                                        "began no capture", "a default stream", "a default stream",
+                                        "a default stream", "dead stream",      "dead stream",
+                                        "capture's edge"};
+    sim_capture_begin(sim, a);
+    if (_i == 3) sim_stream_wait(sim, b, a);
+    if (_i == 9) sim_capture_begin(sim, b);
+    expect_clean();
+    if (_i < 2) sim_capture_begin(sim, _i ? a : STREAM_LEGACY);
+    if (_i == 2 || _i == 3) ck_assert_ptr_null(sim_capture_end(sim, b));
+    if (_i == 4 || _i == 5) sim_stream_destroy(sim, _i == 4 ? NULL : STREAM_PER_THREAD);
+    if (_i == 6) use_stream(0, STREAM_LEGACY);
+    if (_i == 7 || _i == 8) use_stream(0, (kintsu_stream)(addr_of(a) + (_i == 7 ? 1 : MIB)));
+    if (_i == 9) sim_stream_wait(sim, b, a);
+    expect_violation_if(true, words[_i]);
+}
+
+START_TEST(a_graph_that_is_launched_in_a_capture_becomes_part_of_it) {
+    sim_capture_begin(sim, a);
+    if (_i) sim_launch(sim, a, home, 1, 1);
+    struct sim_graph *inner = sim_capture_end(sim, a);
+    sim_capture_begin(sim, b);
+    sim_graph_launch(sim, inner, b);
+    struct sim_graph *outer = sim_capture_end(sim, b);
+    sim_graph_destroy(inner);
+    ck_assert(!busy(home));
+    sim_graph_launch(sim, outer, a);
+    ck_assert_int_eq(busy(home), _i);
+    sim_graph_destroy(outer);
+    expect_clean();
+}
+
+START_TEST(a_capture_ends_with_its_origin_but_not_with_another_member) {
+    uint64_t capture;
+    sim_capture_begin(sim, a);
+    sim_stream_wait(sim, b, a);
+    sim_stream_destroy(sim, _i ? a : b);
+    OK(CALL(stream_capture, 0, _i ? b : a, &capture));
+    ck_assert_int_eq(capture == 0, _i);
+    OK(CALL(stream_capture, 0, STREAM_LEGACY, &capture));
+    ck_assert_uint_eq(capture, 0);
+}
+
 /* ---- The simulator's own memory ---- */
 
 static void churn(int rounds) {
@@ -533,124 +651,6 @@ START_TEST(what_is_over_is_forgotten) {
     expect_clean();
 }
 
-START_TEST(a_misused_capture_or_default_stream_is_flagged) {
-    static const char *const words[] = {"capture_begin on", "capture_begin on", "began no capture",
-                                        "began no capture", "a default stream", "a default stream",
-                                        "a default stream", "dead stream",      "dead stream",
-                                        "capture's edge"};
-    sim_capture_begin(sim, a);
-    if (_i == 3) sim_stream_wait(sim, b, a);
-    if (_i == 9) sim_capture_begin(sim, b);
-    expect_clean();
-    if (_i < 2) sim_capture_begin(sim, _i ? a : STREAM_LEGACY);
-    if (_i == 2 || _i == 3) ck_assert_ptr_null(sim_capture_end(sim, b));
-    if (_i == 4 || _i == 5) sim_stream_destroy(sim, _i == 4 ? NULL : STREAM_PER_THREAD);
-    if (_i == 6) use_stream(0, STREAM_LEGACY);
-    if (_i == 7 || _i == 8) use_stream(0, (kintsu_stream)(addr_of(a) + (_i == 7 ? 1 : MIB)));
-    if (_i == 9) sim_stream_wait(sim, b, a);
-    expect_violation_if(true, words[_i]);
-}
-
-START_TEST(each_call_of_the_program_on_a_dead_stream_counts_once) {
-    sim_capture_begin(sim, b);
-    struct sim_graph *graph = sim_capture_end(sim, b);
-    sim_stream_destroy(sim, a);
-    sim_capture_begin(sim, a);
-    ck_assert_ptr_null(sim_capture_end(sim, a));
-    sim_graph_launch(sim, graph, a);
-    sim_stream_wait(sim, a, b);
-    sim_advance(sim, a, 1);
-    sim_stall(sim, a, true);
-    ck_assert_uint_eq(sim_counts(sim).violations, 6);
-    sim_graph_destroy(graph);
-}
-
-START_TEST(a_graph_that_is_launched_in_a_capture_becomes_part_of_it) {
-    sim_capture_begin(sim, a);
-    if (_i) sim_launch(sim, a, home, 1, 1);
-    struct sim_graph *inner = sim_capture_end(sim, a);
-    sim_capture_begin(sim, b);
-    sim_graph_launch(sim, inner, b);
-    struct sim_graph *outer = sim_capture_end(sim, b);
-    sim_graph_destroy(inner);
-    ck_assert(!busy(home));
-    sim_graph_launch(sim, outer, a);
-    ck_assert_int_eq(busy(home), _i);
-    sim_graph_destroy(outer);
-    expect_clean();
-}
-
-START_TEST(a_capture_ends_with_its_origin_but_not_with_another_member) {
-    uint64_t capture;
-    sim_capture_begin(sim, a);
-    sim_stream_wait(sim, b, a);
-    sim_stream_destroy(sim, _i ? a : b);
-    OK(CALL(stream_capture, 0, _i ? b : a, &capture));
-    ck_assert_int_eq(capture == 0, _i);
-    OK(CALL(stream_capture, 0, STREAM_LEGACY, &capture));
-    ck_assert_uint_eq(capture, 0);
-}
-
-START_TEST(ranges_and_devices_that_make_no_sense_are_refused) {
-    uint64_t addr;
-    bool reachable;
-    int fd;
-    OK(CALL(alloc_plain, 0, 2 * PAGE, &addr));
-    const kintsu_status statuses[] = {CALL(free_plain, 0, addr + PAGE),
-                                      CALL(free_plain, 0, addr_of(home)),
-                                      CALL(reserve, 0, 0, 0, &addr),
-                                      CALL(unreserve, 0, addr_of(home), 9 * PAGE),
-                                      CALL(set_access, 0, addr_of(home), PAGE, 0),
-                                      CALL(set_access, 0, addr_of(home), 0, 1),
-                                      CALL(set_access, 0, PAGE, PAGE, 1),
-                                      CALL(set_access, 0, addr_of(home) + 512, PAGE - 512, 1)};
-    for (int i = 0; i < COUNT_OF(statuses); i++)
-        ck_assert_msg(statuses[i] == KINTSU_ERR_DRIVER, "call %d", i);
-    ck_assert_int_eq(CALL(can_access_peer, 0, -1, &reachable), KINTSU_ERR_ARGUMENT);
-    ck_assert_int_eq(CALL(export_page, 0, handles[0], &fd), KINTSU_ERR_UNSUPPORTED);
-    expect_clean();
-    OK(CALL(open_device, 1, &(struct driver_device){0}));
-    ck_assert_int_eq(CALL(release, _i + 1, handles[0]), KINTSU_ERR_DRIVER);
-    expect_violation_if(true, _i ? "not opened" : "does not hold");
-}
-
-START_TEST(plain_memory_without_addresses_holds_nothing) {
-    uint64_t addr;
-    restart((struct sim_config){.address_space_bytes = 8 * PAGE});
-    ck_assert_int_eq(CALL(alloc_plain, 0, PAGE, &addr), KINTSU_ERR_HOST_MEMORY);
-    ck_assert_uint_eq(sim_counts(sim).handles, 2);
-}
-
-START_TEST(a_reset_leaves_the_plain_memory_of_other_devices) {
-    uint64_t addr;
-    OK(CALL(alloc_plain, 0, PAGE, &addr));
-    sim_device_reset(sim, 1);
-    OK(CALL(free_plain, 0, addr));
-}
-
-START_TEST(a_range_is_in_use_beyond_its_unmapped_part) {
-    sim_launch(sim, a, alias, 1, 1);
-    ck_assert(!sim_in_use(sim, home + 2 * PAGE, 2 * PAGE, 0));
-    ck_assert(sim_in_use(sim, home + 2 * PAGE, 3 * PAGE, 0));
-}
-
-START_TEST(a_backed_simulator_reports_the_hosts_limits) {
-    restart((struct sim_config){.backed = true, .address_space_bytes = UINT64_C(1) << 62});
-    uint64_t made;
-    int fd;
-    ck_assert_int_eq(CALL(reserve, 0, UINT64_C(1) << 60, 0, &made), KINTSU_ERR_HOST_MEMORY);
-    struct rlimit before = limit_to(RLIMIT_NOFILE, 0);
-    kintsu_status exported = CALL(export_page, 0, handles[0], &fd);
-    struct sim *second = sim_create(&(struct sim_config){.backed = true});
-    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
-    ck_assert(exported == KINTSU_ERR_DRIVER && !second);
-    ck_assert(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
-    before = limit_to(RLIMIT_FSIZE, 2 * PAGE);
-    kintsu_status created = CALL(create, 0, PAGE, &made);
-    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
-    ck_assert_int_eq(created, KINTSU_ERR_NO_MEMORY);
-}
-
 Suite *test_suite(void) {
     TCase *tests = tcase_create("sim");
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -659,6 +659,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, naming_an_unopened_device_is_flagged, 0, 2);
     tcase_add_loop_test(tests, recording_on_a_stream_of_another_device_is_flagged, 0, 2);
     tcase_add_loop_test(tests, each_device_has_its_own_default_streams, 0, 2);
+    tcase_add_test(tests, each_call_of_the_program_on_a_dead_stream_counts_once);
     tcase_add_loop_test(tests, unmapping_under_unfinished_work_is_flagged, 0, 2);
     tcase_add_loop_test(tests, only_the_alias_that_work_uses_must_stay, 0, 2);
     tcase_add_loop_test(tests, releasing_a_mapped_handle_is_flagged, 0, 2);
@@ -669,6 +670,11 @@ Suite *test_suite(void) {
     tcase_add_test(tests, translation_sees_through_aliases);
     tcase_add_test(tests, configured_limits_are_enforced);
     tcase_add_loop_test(tests, injected_faults_have_no_effect, 0, 2);
+    tcase_add_loop_test(tests, ranges_and_devices_that_make_no_sense_are_refused, 0, 2);
+    tcase_add_test(tests, plain_memory_without_addresses_holds_nothing);
+    tcase_add_test(tests, a_reset_leaves_the_plain_memory_of_other_devices);
+    tcase_add_test(tests, a_range_is_in_use_beyond_its_unmapped_part);
+    tcase_add_test(tests, a_backed_simulator_reports_the_hosts_limits);
     tcase_add_loop_test(tests, a_race_through_an_alias_is_flagged, 0, 2);
     tcase_add_loop_test(tests, a_wait_covers_only_earlier_work, 0, 2);
     tcase_add_loop_test(tests, a_new_owner_must_follow_every_stream_of_the_old, 0, 2);
@@ -685,16 +691,10 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, unordered_nodes_of_different_owners_are_flagged, 0, 2);
     tcase_add_loop_test(tests, nodes_use_memory_only_when_replayed, 0, 2);
     tcase_add_loop_test(tests, replaying_on_unmapped_addresses_is_flagged, 0, 2);
-    tcase_add_test(tests, what_is_over_is_forgotten);
     tcase_add_loop_test(tests, a_misused_capture_or_default_stream_is_flagged, 0, 10);
-    tcase_add_test(tests, each_call_of_the_program_on_a_dead_stream_counts_once);
     tcase_add_loop_test(tests, a_graph_that_is_launched_in_a_capture_becomes_part_of_it, 0, 2);
     tcase_add_loop_test(tests, a_capture_ends_with_its_origin_but_not_with_another_member, 0, 2);
-    tcase_add_loop_test(tests, ranges_and_devices_that_make_no_sense_are_refused, 0, 2);
-    tcase_add_test(tests, plain_memory_without_addresses_holds_nothing);
-    tcase_add_test(tests, a_reset_leaves_the_plain_memory_of_other_devices);
-    tcase_add_test(tests, a_range_is_in_use_beyond_its_unmapped_part);
-    tcase_add_test(tests, a_backed_simulator_reports_the_hosts_limits);
+    tcase_add_test(tests, what_is_over_is_forgotten);
     Suite *suite = suite_create("sim");
     suite_add_tcase(suite, tests);
     return suite;

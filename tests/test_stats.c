@@ -236,6 +236,10 @@ static void expect_damage_found(uint64_t *word, uint64_t change, const char *cau
     OK(kintsu_check());
 }
 
+static struct span *span_of(const char *block) {
+    return table_get(&core_device(0)->blocks, (uintptr_t)block);
+}
+
 START_TEST(check_names_a_running_total_that_is_off) {
     kintsu_pool pool;
     fill_every_line(&pool);
@@ -261,7 +265,7 @@ START_TEST(check_finds_damaged_spans_pages_and_views) {
     struct device *dev = core_device(0);
     struct table_entry *entry = table_find(&dev->blocks, (uintptr_t)blocks[1]);
     struct span *span = entry_value(entry);
-    struct view *view = block_view(table_get(&dev->blocks, (uintptr_t)stitched));
+    struct view *view = block_view(span_of(stitched));
     struct heap *heap = &dev->main_heaps[HEAP_LARGE];
     expect_damage_found(&span->size, 512, "expected");
     expect_damage_found(&span->size, 1, "expected");
@@ -291,10 +295,6 @@ static void expect_wrong_pointer_found(void *place, const void *wrong, const cha
     REFUSED(kintsu_check(), KINTSU_ERR_CORRUPT, cause);
     memcpy(place, &right, sizeof right);
     OK(kintsu_check());
-}
-
-static struct span *span_of(const char *block) {
-    return table_get(&core_device(0)->blocks, (uintptr_t)block);
 }
 
 START_TEST(check_finds_damaged_links_tags_and_bins) {

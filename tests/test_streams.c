@@ -402,6 +402,27 @@ START_TEST(at_the_limit_the_wait_has_no_timeout) {
 }
 END_TEST
 
+static void request_during_the_wait(void *block) {
+    sim_on_wait(sim, NULL, NULL);
+    *(char **)block = take_on(new_stream(PLAIN), 32 * MIB);
+}
+
+START_TEST(a_request_at_the_limit_can_fence_what_another_threads_free_has_sealed) {
+    OK(kintsu_set_limit(0, 40 * MIB));
+    char *small = take(512);
+    kintsu_stream reader = new_stream(PLAIN);
+    kintsu_stream owner = new_stream(PLAIN);
+    char *held = take_on(owner, 32 * MIB);
+    use(reader, held);
+    OK(kintsu_record_stream(held, reader));
+    OK(kintsu_free_async(held, owner));
+    char *block = NULL;
+    sim_on_wait(sim, request_during_the_wait, &block);
+    OK(kintsu_free(small));
+    ck_assert(aliases(block, held));
+}
+END_TEST
+
 static void count_live_blocks(void *count) {
     *(uint64_t *)count += stats().live_blocks;
 }
@@ -574,27 +595,6 @@ START_TEST(with_affinity_memory_moves_at_the_limit_once_the_whole_device_is_past
 }
 END_TEST
 
-static void request_during_the_wait(void *block) {
-    sim_on_wait(sim, NULL, NULL);
-    *(char **)block = take_on(new_stream(PLAIN), 32 * MIB);
-}
-
-START_TEST(a_request_at_the_limit_can_fence_what_another_threads_free_has_sealed) {
-    OK(kintsu_set_limit(0, 40 * MIB));
-    char *small = take(512);
-    kintsu_stream reader = new_stream(PLAIN);
-    kintsu_stream owner = new_stream(PLAIN);
-    char *held = take_on(owner, 32 * MIB);
-    use(reader, held);
-    OK(kintsu_record_stream(held, reader));
-    OK(kintsu_free_async(held, owner));
-    char *block = NULL;
-    sim_on_wait(sim, request_during_the_wait, &block);
-    OK(kintsu_free(small));
-    ck_assert(aliases(block, held));
-}
-END_TEST
-
 Suite *test_suite(void) {
     Suite *suite = suite_create("streams");
     TCase *tests = fixture_case("streams");
@@ -635,6 +635,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, work_may_end_between_any_two_polls_of_a_request_that_grows, 0, 6);
     tcase_add_loop_test(tests, work_may_end_between_any_two_polls_of_a_request_at_the_limit, 0, 6);
     tcase_add_test(tests, at_the_limit_the_wait_has_no_timeout);
+    tcase_add_test(tests, a_request_at_the_limit_can_fence_what_another_threads_free_has_sealed);
     tcase_add_test(tests, no_wait_holds_the_lock);
     tcase_add_loop_test(tests, a_host_far_ahead_of_a_prefetch_loop_holds_under_115_percent, 0, 2);
     tcase_add_loop_test(tests, a_new_stream_with_a_dead_ones_handle_does_not_inherit_its_memory, 0,
@@ -650,7 +651,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, with_affinity_a_stream_keeps_its_memory_while_others_come_and_go);
     tcase_add_loop_test(
         tests, with_affinity_memory_moves_at_the_limit_once_the_whole_device_is_past_it, 0, 2);
-    tcase_add_test(tests, a_request_at_the_limit_can_fence_what_another_threads_free_has_sealed);
     suite_add_tcase(suite, tests);
     return suite;
 }
