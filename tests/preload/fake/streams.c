@@ -8,16 +8,24 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters,readability-*): the declarations are CUDA's. */
 
+#define LONGEST_TICK_NS 2000000
+
 static CUstream streams;
 static unsigned long long last_id;
 static _Thread_local CUstreamCaptureMode thread_mode;
 
 #define EACH_STREAM(each) for (CUstream each = streams; each; each = each->next) /* NOLINT */
 
-static uint64_t now_ns(void) {
+/* The time that kernels run on. It follows the host's only while someone keeps looking, so that a
+ * host that is held up does not find them finished. */
+static uint64_t device_ns(void) {
+    static uint64_t device, last_look;
     struct timespec now;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    uint64_t look = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    device += look - last_look < LONGEST_TICK_NS ? look - last_look : LONGEST_TICK_NS;
+    last_look = look;
+    return device;
 }
 
 static void finish(CUstream stream) {
@@ -26,7 +34,7 @@ static void finish(CUstream stream) {
 }
 
 static void catch_up(void) {
-    uint64_t now = now_ns();
+    uint64_t now = device_ns();
     EACH_STREAM(each) {
         if (each->busy_until_ns <= now) finish(each);
     }
@@ -249,7 +257,7 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned x, unsigned y, unsigned z, u
     uint64_t mark = *(uint64_t *)arguments[2];
     if (stream->capture) GIVE(&stream->nodes, stream->nodes + 1);
     if (!block) GIVE(&stream->context->sticky, CUDA_ERROR_ILLEGAL_ADDRESS);
-    uint64_t now = now_ns();
+    uint64_t now = device_ns();
     if (stream->busy_until_ns < now) stream->busy_until_ns = now;
     stream->busy_until_ns += *(uint64_t *)arguments[3];
     sim_launch(sim, stream->simulated, block, bytes, mark);

@@ -392,11 +392,13 @@ static void peers(void) {
 
 enum {
     WORKERS = 6,
-    ROUNDS = 150
+    ROUNDS = 170,
+    QUIET_ROUNDS = 20 /* Before the first capture, since one may last through all the others. */
 };
 
 static CUfunction shared_kernel;
 static _Atomic int working = WORKERS;
+static pthread_barrier_t quiet_is_over;
 
 static void be_relaxed(void) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -424,6 +426,7 @@ static void *work(void *argument) {
              : index % 3 == 1 ? cuMemFreeAsync(block, stream)
                               : cuMemFreeAsync_ptsz(block, NULL));
         if (index % 3 != 2) MUST(cuStreamDestroy(stream));
+        if (round == QUIET_ROUNDS) (void)pthread_barrier_wait(&quiet_is_over);
     }
     working--;
     return NULL;
@@ -435,8 +438,10 @@ static void threads(void) {
     shared_kernel = load_stamp();
     CUstream stream = new_stream();
     CUdeviceptr block = take(64);
+    GIVES(pthread_barrier_init(&quiet_is_over, NULL, WORKERS + 1), 0);
     for (size_t i = 0; i < WORKERS; i++)
         GIVES(pthread_create(&workers[i], NULL, work, (void *)i), 0);
+    (void)pthread_barrier_wait(&quiet_is_over);
     while (working) {
         MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
         stamp(shared_kernel, stream, block, 64, 1, 0);
