@@ -1,3 +1,5 @@
+"""What the PyTorch tests share: tensors in known states, and running programs."""
+
 import contextlib
 import ctypes
 import itertools
@@ -81,6 +83,13 @@ def run(*command, status=0, folder=None, **environment):
     )
     assert ended.returncode == status, ended.stdout + ended.stderr
     return ended
+
+
+def counting_allocator(folder):
+    """Compile programs/counting.c, and give the library's path."""
+    library = folder / "counting.so"
+    run(os.environ.get("CC", "cc"), "-shared", "-fPIC", PROGRAMS / "counting.c", "-o", library)
+    return library
 
 
 def python(code, **keywords):

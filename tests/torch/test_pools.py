@@ -2,11 +2,10 @@
 
 import ctypes
 import gc
-import os
 
 import pytest
 import torch
-from support import MIB, PROGRAMS, block, cap, keep_busy, run, simulator
+from support import MIB, block, cap, counting_allocator, keep_busy, simulator
 
 import kintsu
 
@@ -152,8 +151,7 @@ def test_a_mem_pool_as_the_last_resort():
 
 
 def test_a_mem_pool_with_its_own_allocator(tmp_path):
-    library = tmp_path / "counting.so"
-    run(os.environ.get("CC", "cc"), "-shared", "-fPIC", PROGRAMS / "counting.c", "-o", library)
+    library = counting_allocator(tmp_path)
     allocator = torch.cuda.memory.CUDAPluggableAllocator(str(library), "take", "give")
     held = ctypes.CDLL(str(library)).held_mib
     base = torch.cuda.memory_allocated()

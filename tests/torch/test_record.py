@@ -456,8 +456,7 @@ def test_forked_workers_write_nothing_and_their_signals_are_their_own(job):
 
 
 def test_torchrun_gives_a_file_for_each_rank_and_one_line_for_all(job):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "static"]
-    launcher += ["--master-addr", "127.0.0.1", "--master-port", str(20000 + os.getpid() % 9999)]
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     ended = job.run("kept = block(12 + 2 * int(os.environ['RANK']))", launcher=launcher)
     assert job.files() == ["m.rank0.pickle", "m.rank1.pickle"]
     paths = ended.stderr.splitlines()[-1].split("kintsu report ")[1].split()

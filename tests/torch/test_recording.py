@@ -115,11 +115,8 @@ def test_a_caught_failure_is_in_the_report(tmp_path):
 
 def test_pytorchs_snapshot_says_that_it_was_taken_on_kintsu(tmp_path):
     torch.cuda.memory._record_memory_history()
-    try:
-        block(30)
-        torch.cuda.memory._dump_snapshot(str(tmp_path / "memory.pickle"))
-    finally:
-        torch.cuda.memory._record_memory_history(None)
+    block(30)
+    torch.cuda.memory._dump_snapshot(str(tmp_path / "memory.pickle"))
     assert "kintsu, as recorded" in text_of(tmp_path / "memory.pickle")
 
 

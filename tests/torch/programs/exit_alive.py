@@ -1,3 +1,5 @@
+"""Exits with tensors, a graph and a thread still alive. Prints the allocator's name."""
+
 import sys
 import threading
 import time

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import time
 
 import torch
 
@@ -23,6 +22,11 @@ for number in range(int(sys.argv[1])):
     kintsu.mark_step()
     if not number:
         print(line, flush=True)
-if sys.argv[2] != "exit":
-    os.kill(os.getpid(), signal.SIGKILL if sys.argv[2] == "kill" else signal.SIGUSR1)
-    time.sleep(0.5)
+if sys.argv[2] == "kill":
+    os.kill(os.getpid(), signal.SIGKILL)
+if sys.argv[2] == "signal":
+    # Another thread takes the snapshot, and says so on standard error.
+    reading, writing = os.pipe()
+    os.dup2(writing, sys.stderr.fileno())
+    os.kill(os.getpid(), signal.SIGUSR1)
+    next(said for said in os.fdopen(reading, closefd=False) if "snapshot" in said)
