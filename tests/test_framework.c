@@ -123,7 +123,8 @@ START_TEST(other_pointers_are_left_to_the_caller) {
     char *others[] = {take(MIB), tensor + 512, (char *)&stream};
     for (int i = 0; i < COUNT_OF(others); i++) {
         REFUSED(kintsu_framework_free(others[i]), KINTSU_ERR_POINTER, "not a live block");
-        REFUSED(kintsu_framework_record_stream(others[i], &stream), KINTSU_ERR_POINTER, "");
+        REFUSED(kintsu_framework_record_stream(others[i], &stream), KINTSU_ERR_POINTER,
+                "not a live block");
     }
     drop(NULL);
     ck_assert_ptr_null(take_tensor(stream, 0, 0));
@@ -251,7 +252,7 @@ START_TEST(a_name_starts_afresh_once_released) {
 
 START_TEST(the_public_api_cannot_touch_a_frameworks_pool) {
     kintsu_pool pool = lookup(take_tensor(stream_of(LASTING), 512, 1)).pool;
-    REFUSED(kintsu_pool_release(pool), KINTSU_ERR_STALE, "");
+    REFUSED(kintsu_pool_release(pool), KINTSU_ERR_STALE, "never existed");
 }
 
 START_TEST(a_capture_that_the_framework_does_not_know_gets_lasting_memory) {

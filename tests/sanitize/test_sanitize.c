@@ -122,7 +122,7 @@ START_TEST(the_quarantine_gives_way_when_memory_is_short) {
     for (size_t size = 30 * MIB; size <= 58 * MIB; size += 7 * MIB)
         ck_assert(!sanitizer_allows(leave_pending(stream, size), 1));
     ck_assert(is_exactly_allowed(take(100), 100));
-    REFUSED(TRY_TAKE(.size = 62 * MIB), KINTSU_ERR_NO_MEMORY, "");
+    REFUSED(TRY_TAKE(.size = 62 * MIB), KINTSU_ERR_NO_MEMORY, "asked for");
 }
 
 START_TEST(a_trim_gives_back_all_but_the_regions_of_live_blocks) {

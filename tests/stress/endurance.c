@@ -45,7 +45,6 @@ static const char *const titles[] = {FIGURES(TITLE)};
 
 struct slot {
     void *block;
-    size_t bytes;
     int stream;
 };
 
@@ -59,15 +58,14 @@ static struct sim *sim;
 static struct dice dice;
 static uint64_t operations, failures, last_owner;
 
-static void must_at(kintsu_status status, int line) {
-    if (status == KINTSU_OK && !(line < 0 && sim_violation(sim))) return;
-    (void)fprintf(stderr, "line %d, after %" PRIu64 " operations: %s\n", abs(line), operations,
-                  status == KINTSU_OK ? sim_violation(sim) : kintsu_last_error());
+static void stop_at(int line, const char *why) {
+    (void)fprintf(stderr, "line %d, after %" PRIu64 " operations: %s\n", line, operations, why);
     exit(1);
 }
 
-#define MUST(call) must_at(call, __LINE__)
-#define MUST_WITHOUT_VIOLATION(call) must_at(call, -__LINE__)
+#define REQUIRE(condition, why) ((condition) ? (void)0 : stop_at(__LINE__, why))
+#define MUST(call) REQUIRE((call) == KINTSU_OK, kintsu_last_error())
+#define MUST_WITHOUT_VIOLATION(call) (MUST(call), REQUIRE(!sim_violation(sim), sim_violation(sim)))
 
 static bool one_in(int count) {
     return dice_index(&dice, count) == 0;
@@ -101,8 +99,7 @@ static void replace_block(struct gpu *gpu) {
         MUST(kintsu_record_stream(slot->block, gpu->streams[dice_index(&dice, STREAMS)]));
     give(slot->block, gpu->streams[slot->stream]);
     slot->stream = one_in(8) ? dice_index(&dice, STREAMS) : 1;
-    slot->bytes = some_size(gpu);
-    slot->block = take(gpu->streams[slot->stream], slot->bytes);
+    slot->block = take(gpu->streams[slot->stream], some_size(gpu));
 }
 
 static void replace_stream(struct gpu *gpu, int device, int index) {
@@ -235,15 +232,17 @@ int main(int argc, char **argv) {
     for (int window = 0; window < WINDOWS; window++)
         run_window(wanted / WINDOWS + 1, peaks[window]);
     (void)printf("%" PRIu64 " requests ran out of memory\n", failures);
+    REQUIRE(failures > 0, "the devices were never full");
 
     /* A sanitizer holds on to freed memory. */
-    bool passed = failures > 0;
+    bool passed = true;
     for (int figure = 0; figure < FIGURE_COUNT; figure++)
         if ((figure != TIME || judges_time) && (figure != RESIDENT || !SANITIZED))
             passed &= stays_bounded(peaks, figure);
     MUST_WITHOUT_VIOLATION(core_reset(NULL));
     struct sim_counts left = sim_counts(sim);
     sim_destroy(sim);
-    return passed && !left.handles && !left.reservations && !left.events && !host_live_count() ? 0
-                                                                                               : 1;
+    REQUIRE(!left.handles && !left.reservations && !left.events && !host_live_count(),
+            "the reset left something behind");
+    return passed ? 0 : 1;
 }
