@@ -5,8 +5,8 @@
 
 static void add_option(struct setup *setup, const char *name, uint64_t value) {
     size_t used = strlen(setup->options);
-    (void)snprintf(setup->options + used, sizeof setup->options - used, "%s%s=%" PRIu64,
-                   used ? "," : "", name, value);
+    (void)snprintf(setup->options + used, sizeof setup->options - used, ",%s=%" PRIu64, name,
+                   value);
 }
 
 static void draw_device(struct dice *dice, enum theme theme, struct sim_config *sim) {
@@ -30,7 +30,7 @@ struct setup setup_draw(struct dice *dice, enum theme theme) {
     uint64_t capacity = setup.sim.capacity_bytes;
     if (theme != THEME_RUN_AHEAD && dice_percent(dice, theme == THEME_LARGE_HEAP ? 75 : 40))
         setup.limit = dice_between(dice, capacity / 2, capacity);
-    add_option(&setup, "limit", setup.limit);
+    (void)snprintf(setup.options, sizeof setup.options, "limit=%" PRIu64 "B", setup.limit);
     if (dice_percent(dice, 60)) add_option(&setup, "max_views", dice_between(dice, 0, 6));
     if (dice_percent(dice, 40)) add_option(&setup, "max_page_size", 2 * MIB << dice_index(dice, 6));
     if (dice_percent(dice, 40)) add_option(&setup, "pending_percent", dice_between(dice, 0, 60));
