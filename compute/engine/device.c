@@ -34,7 +34,9 @@ kintsu_status device_open(struct device *device, const struct backend_setup *set
     }
     kintsu_status status = open_gpu(device, setup);
     if (status != KINTSU_OK)
-        return FAIL(status, "cannot use the GPU (%s). The device \"cpu\" needs none",
+        return FAIL(status,
+                    "cannot use the GPU (%s). Without one, or without NVIDIA's driver, pass "
+                    "--device cpu, or device=\"cpu\" in Python",
                     kintsu_compute_last_error());
     CHECK(from_kintsu(kintsu_stream_attach(device->facts.stream)));
     device->is_attached = true;

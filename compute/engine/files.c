@@ -10,6 +10,7 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -65,6 +66,19 @@ static kintsu_status check_apart(const char *a, const char *b) {
                 b);
 }
 
+/* A slip such as `--out train.py` must not cost the user that file. */
+static bool may_replace(const char *path) {
+    static const char magic[] = "\x93NUMPY";
+    const char *extension = strrchr(path, '.');
+    if (extension && strcasecmp(extension, ".npy") == 0) return true;
+    char start[sizeof magic - 1];
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return errno == ENOENT;
+    ssize_t length = read(descriptor, start, sizeof start);
+    (void)close(descriptor);
+    return length == 0 || (length == sizeof start && memcmp(start, magic, sizeof start) == 0);
+}
+
 kintsu_status files_check(const struct request *request) {
     const char *paths[OUTPUTS];
     struct path whole[OUTPUTS] = {0};
@@ -87,6 +101,9 @@ kintsu_status files_check(const struct request *request) {
             is_an_input(request, with_suffix(paths[i], ".partial").text))
             return FAIL(KINTSU_ERR_ARGUMENT,
                         "the output %s, or that with .partial, is one of the inputs", paths[i]);
+        if (!may_replace(paths[i]))
+            return FAIL(KINTSU_ERR_FILE, "cannot write %s: it is there, and is no NumPy file",
+                        paths[i]);
     }
     return KINTSU_OK;
 }

@@ -139,6 +139,15 @@ def test_a_failure_leaves_the_earlier_output():
     assert are_equal(outputs(), {"s.npy": [1]})
 
 
+def test_an_output_replaces_only_an_array():
+    Path("out/train.py").write_text("print('precious')")
+    ended = run(*INPUTS, "--out", "out/train.py")
+    assert (ended.returncode, "is no NumPy file" in ended.stderr) == (2, True)
+    assert Path("out/train.py").read_text() == "print('precious')"
+    for _ in range(2):
+        assert run(*INPUTS, "--out", "out/scores").returncode == 0
+
+
 def test_kills_at_any_moment_change_no_bit():
     flags = [*INPUTS, *ALL_OUTPUTS, "--cosine", *SLOWLY]
     wanted, _ = succeed(*flags, "--checkpoint", 1000)

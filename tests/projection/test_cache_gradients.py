@@ -255,3 +255,9 @@ def test_what_would_give_wrong_rows_is_named(cache):
     samples[3, 0] = torch.nan
     with pytest.raises(ValueError, match="row 3 has nan in layer 'a'"):
         cache(Net(), samples.split(2))
+
+
+@pytest.mark.parametrize("batch", [[data(2, 6)], data(2, 6), {"pixels": data(2, 6)}])
+def test_the_default_loss_says_which_models_it_is_for(tmp_path, batch):
+    with pytest.raises(TypeError, match="pass loss="):
+        cache_gradients(Net(), [batch], tmp_path, width=WIDTH)

@@ -117,3 +117,14 @@ def test_only_a_small_store_stays_in_the_file_cache(tmp_path, monkeypatch):
             cached = cached_bytes(tmp_path / "gradients.npy") >> 20
             assert cached == count if count < 8 else cached <= 6
     assert cached_bytes(tmp_path / "gradients.npy") == 0
+
+
+def test_an_array_is_written_as_its_tensor_is(tmp_path):
+    with StoreWriter(tmp_path, LAYERS, "tables") as store:
+        store.append(ROWS.cpu().double().numpy())
+    assert torch.equal(read_store(tmp_path)[1], ROWS.cpu())
+
+
+def test_widths_without_names_are_refused(tmp_path):
+    with pytest.raises(TypeError, match="maps each name to a width"):
+        StoreWriter(tmp_path, [3, 5], "tables")

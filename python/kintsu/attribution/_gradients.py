@@ -31,6 +31,11 @@ def next_token_loss(model: Module, batch: Mapping[str, Tensor]) -> Tensor:
     """
     from torch.nn.functional import cross_entropy
 
+    if not hasattr(batch, "items") or "input_ids" not in batch:
+        raise TypeError(
+            "kintsu: the default loss is for a Hugging Face causal model, whose batches have "
+            "`input_ids`. For any other, pass loss=lambda model, batch: one loss for each sample"
+        )
     device = next(model.parameters()).device
     inputs = {name: value.to(device) for name, value in batch.items()}
     targets = inputs.pop("labels", inputs["input_ids"])[:, 1:]

@@ -10,10 +10,7 @@ import os
 import struct
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from typing import Any
 
 NPY_TYPES = {"float32": "<f4", "bfloat16": "<u2", "float16": "<f2"}
 # Room for any number of rows, and aligned for direct reads.
@@ -45,6 +42,8 @@ class StoreWriter:
         dtype: Any = "float32",
         overwrite: bool = False,
     ) -> None:
+        if not isinstance(layers, Mapping):
+            raise TypeError('kintsu: `layers` maps each name to a width, as in {"fc1": 4096}')
         self.path = Path(path)
         # NumPy's integers would do until the end, when neither file's header can hold them.
         self.layers = {name: operator.index(width) for name, width in layers.items()}
@@ -96,12 +95,14 @@ class StoreWriter:
                     file.unlink()
             self._close()
 
-    def append(self, rows: Tensor) -> None:
-        """Write [samples, all layers' columns], from any device, in the store's type."""
+    def append(self, rows: Any) -> None:
+        """Write [samples, all layers' columns], a tensor or an array, in the store's type."""
         import torch
 
         if self._file < 0:
             raise ValueError("kintsu: a StoreWriter takes rows only inside its `with` block")
+        if not torch.is_tensor(rows):
+            rows = torch.tensor(rows)
         if rows.dim() != 2 or rows.shape[1] != self._columns:
             raise ValueError(
                 f"kintsu: rows has shape {tuple(rows.shape)}, not (samples, {self._columns})"
