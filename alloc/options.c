@@ -160,8 +160,8 @@ kintsu_status options_set(struct options *options, const char *name, const char 
     char text[MAX_SETTING_LENGTH + 1];
     tidy(text, value, strlen(value));
     if (option == OPT_LIMIT && units_lacks_unit(text))
-        return fail(KINTSU_ERR_OPTION, "option 'limit' needs a unit, as in %sGiB or %sMiB", text,
-                    text);
+        return fail(KINTSU_ERR_OPTION, "option 'limit' needs a unit, as in %sGiB, %sMiB or %sB",
+                    text, text, text);
     uint64_t parsed;
     if (strlen(text) < MAX_SETTING_LENGTH && parse_value(row, text, &parsed)) {
         options->value[option] = parsed;

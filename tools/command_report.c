@@ -249,9 +249,9 @@ static bool parse_flag(int flag, struct settings *settings, struct problem *prob
         settings->html = optarg;
         return true;
     case 'c':
-        return parse_size("--capacity", optarg, &settings->capacity, problem);
+        return parse_gpu_size("--capacity", optarg, &settings->capacity, problem);
     case 'p':
-        return parse_size("--max-peak", optarg, &settings->max_peak, problem);
+        return parse_gpu_size("--max-peak", optarg, &settings->max_peak, problem);
     case 's':
         return (!optarg[strspn(optarg, "0123456789")] &&
                 (settings->snapshot = strtoull(optarg, NULL, 10))) ||

@@ -21,10 +21,13 @@ int next_flag(int argc, char **argv, const char *letters, const struct option *f
 }
 
 bool parse_size(const char *flag, const char *text, uint64_t *bytes, struct problem *problem) {
-    if (units_lacks_unit(text))
-        return bad_input(problem, "%s needs a unit, as in %sGiB or %sMiB", flag, text, text);
     return (units_parse(text, bytes) && *bytes > 0) ||
            bad_input(problem,
                      "%s takes a size above zero, such as 1073741824 or 1.5GiB, not \"%s\"", flag,
                      text);
+}
+
+bool parse_gpu_size(const char *flag, const char *text, uint64_t *bytes, struct problem *problem) {
+    if (!units_lacks_unit(text)) return parse_size(flag, text, bytes, problem);
+    return bad_input(problem, "%s needs a unit, as in %sGiB, %sMiB or %sB", flag, text, text, text);
 }

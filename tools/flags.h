@@ -14,4 +14,7 @@ int next_flag(int argc, char **argv, const char *letters, const struct option *f
 
 bool parse_size(const char *flag, const char *text, uint64_t *bytes, struct problem *problem);
 
+/* For a size that is compared with a job's, where 24 meant as GiB would pass unnoticed. */
+bool parse_gpu_size(const char *flag, const char *text, uint64_t *bytes, struct problem *problem);
+
 #endif

@@ -208,6 +208,7 @@ def test_a_second_run_on_the_same_output_is_refused():
     flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
     with subprocess.Popen(kit.command(*flags, "-q")) as first:
         while not list(Path("out").glob("s.npy.work/0.checkpoint-[01]")):
+            assert first.poll() is None
             time.sleep(0.002)
         first.send_signal(signal.SIGSTOP)
         second = run(*flags)

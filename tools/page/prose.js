@@ -64,7 +64,9 @@ function trialsTable(rows) {
 // A row with a count is of a site. main.js makes those into buttons.
 function rowsTable(rows) {
     const isTrial = ({figures}) => figures.length === 2 && figures.every(each => SIZE.test(each));
-    if (rows.every(isTrial)) return trialsTable(rows);
+    const [heads, ...trials] = rows;
+    if (/^Finishes in +Reserves$/.test(heads.text) && trials.every(isTrial))
+        return trialsTable(trials);
     const columns = Math.max(...rows.map(row => row.figures.length));
     return make('table', rows.map(({figures, text}) => {
         const cell = figures.length === 1 ? make('td', text) : make('td', pathSpan(text));

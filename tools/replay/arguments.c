@@ -131,9 +131,9 @@ static bool take_flag(int flag, const char **options, struct replay_arguments *a
     case FLAG_DRIVER:
         return parse_driver(optarg, config, problem);
     case FLAG_LIMIT:
-        return parse_size("--limit", optarg, &config->limit, problem);
+        return parse_gpu_size("--limit", optarg, &config->limit, problem);
     case FLAG_CAPACITY:
-        return parse_size("--capacity", optarg, &config->capacity, problem);
+        return parse_gpu_size("--capacity", optarg, &config->capacity, problem);
     case FLAG_STREAMS:
         arguments->kintsu_flag = "--streams";
         return parse_choice("--streams", optarg, "attached", "plain", &config->plain_streams,

@@ -24,8 +24,8 @@ static void print_setting(FILE *to, const struct snapshot *snapshot, const struc
 /* Of the sweep, only the best. */
 static void print_table(FILE *to, const struct what_if *what_if) {
     bool split_shown = what_if->best->max_split_size != 0;
-    SAY("\nReplayed under a limit, and with memory to spare:\n  %11s %11s\n", "finishes in",
-        "reserves");
+    SAY("\nReplayed under a limit, and with memory to spare:\n  %11s %11s\n", "Finishes in",
+        "Reserves");
     for (uint32_t i = 0; i < what_if->count; i++) {
         const struct trial *trial = &what_if->trials[i];
         bool in_sweep = trial->max_split_size && !trial->is_current && !trial->frees_early;
