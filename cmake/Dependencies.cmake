@@ -48,6 +48,21 @@ function(kintsu_find_dependency target)
   endif()
 endfunction()
 
+# The folders of the shared ones among those targets that the loader would not search, as in a
+# conda environment. INSTALL_RPATH_USE_LINK_PATH would leave out one that lies inside the clone.
+function(kintsu_dependency_folders result)
+  set(folders "")
+  foreach(target ${ARGN})
+    string(MAKE_C_IDENTIFIER ${target} id)
+    if(${id}_LIBRARY MATCHES "^(.*)/[^/]*\\.so$")
+      list(APPEND folders ${CMAKE_MATCH_1})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  list(REMOVE_ITEM folders ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES} ${CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES})
+  set(${result} ${folders} PARENT_SCOPE)
+endfunction()
+
 function(kintsu_report_missing_dependencies)
   get_property(headers GLOBAL PROPERTY KINTSU_MISSING_HEADERS)
   get_property(packages GLOBAL PROPERTY KINTSU_MISSING_PACKAGES)

@@ -40,9 +40,7 @@ function(kintsu_install_licences folder)
 endfunction()
 
 # kintsu_set_runpath(TARGET folder...), for whatever is installed. Otherwise CMake makes room for
-# the installed RUNPATH with empty entries, which the loader takes for the current folder. Shared
-# dependencies outside the system's folders, as in a conda environment, are found where they were.
+# the installed RUNPATH with empty entries, which the loader takes for the current folder.
 function(kintsu_set_runpath target)
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${ARGN}" BUILD_WITH_INSTALL_RPATH ON
-                        INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${ARGN}" BUILD_WITH_INSTALL_RPATH ON)
 endfunction()

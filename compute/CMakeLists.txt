@@ -12,7 +12,8 @@ target_link_libraries(kintsu_attribution PUBLIC kintsu PRIVATE kintsu::json m)
 target_link_options(kintsu_attribution PRIVATE LINKER:--version-script=${exports},-z,nodelete)
 set_target_properties(kintsu_attribution PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-kintsu_set_runpath(kintsu_attribution $ORIGIN)
+kintsu_dependency_folders(folders kintsu::json)
+kintsu_set_runpath(kintsu_attribution $ORIGIN ${folders})
 add_library(kintsu::attribution ALIAS kintsu_attribution)
 
 add_library(kintsu_attribution_static STATIC $<TARGET_OBJECTS:kintsu_attribution_objects>)

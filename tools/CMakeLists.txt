@@ -22,7 +22,6 @@ if(TARGET kintsu_preload)
   add_dependencies(kintsu_command kintsu_preload)
 endif()
 set_target_properties(kintsu_command PROPERTIES OUTPUT_NAME kintsu)
-kintsu_set_runpath(kintsu_command ${KINTSU_HOST_RUNPATH})
 
 # A sanitizer brings its own malloc.
 if(NOT KINTSU_SANITIZE)
@@ -32,3 +31,7 @@ if(NOT KINTSU_SANITIZE)
   target_link_libraries(kintsu_command PRIVATE kintsu::jemalloc)
   target_compile_definitions(kintsu_command PRIVATE COMMAND_ON_JEMALLOC)
 endif()
+
+kintsu_dependency_folders(folders kintsu::dw kintsu::elf kintsu::jemalloc kintsu::json kintsu::lzma
+                          kintsu::zlib kintsu::zstd)
+kintsu_set_runpath(kintsu_command ${KINTSU_HOST_RUNPATH} ${folders})

@@ -119,11 +119,9 @@ def test_other_library_folders_work(source, cheap, tmp_path):
         check_find_package(prefix, folder, f"-Dkintsu_DIR={prefix / libdir}/cmake/kintsu")
 
 
-def test_make_needs_no_root_no_check_and_no_dependency_in_the_systems_folders(
-    source, cheap, tmp_path
-):
+def test_make_needs_no_root_no_check_and_no_dependency_in_the_systems_folders(source, cheap):
     """As on a cluster: apt refuses, and a library is a shared one in the user's own prefix."""
-    own = tmp_path / "own"
+    own = source / "env"
     for name, script in {"dpkg-query": "exit 1", "apt-get": "exit 100", "sudo": "exit 1"}.items():
         (own / "bin").mkdir(parents=True, exist_ok=True)
         (own / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
