@@ -86,17 +86,35 @@ struct ended run_command(const char *input, const char *const *arguments) {
     return (struct ended){WEXITSTATUS(status), out, err};
 }
 
+static json_object *parse(const char *text, size_t length, int flags) {
+    json_tokener *parser = json_tokener_new();
+    json_tokener_set_flags(parser, flags);
+    json_object *object = json_tokener_parse_ex(parser, text, (int)length);
+    json_tokener_free(parser);
+    return object;
+}
+
+/* The strict mode of json-c 0.18 takes each byte beyond ASCII for a control character. */
+static bool is_strict_json(const char *text, size_t length) {
+    char *ascii = strndup(text, length);
+    ck_assert_ptr_nonnull(ascii);
+    for (char *c = ascii; *c; c++)
+        if (*c & 0x80) *c = '?';
+    json_object *object = parse(ascii, length, JSON_TOKENER_STRICT);
+    free(ascii);
+    return json_object_put(object) == 1;
+}
+
 json_object *field(int line, const char *path) {
     static json_object *object;
     const char *start = out;
     for (; line > 0 && *start; start++)
         if (*start == '\n') line--;
-    json_tokener *parser = json_tokener_new();
-    json_tokener_set_flags(parser, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    size_t length = strcspn(start, "\n");
     json_object_put(object);
-    object = json_tokener_parse_ex(parser, start, (int)strcspn(start, "\n"));
-    json_tokener_free(parser);
-    ck_assert_msg(object, "no JSON in \"%.500s\", after \"%.500s\"", start, err);
+    object = parse(start, length, JSON_TOKENER_VALIDATE_UTF8);
+    ck_assert_msg(object && is_strict_json(start, length),
+                  "no JSON in \"%.500s\", after \"%.500s\"", start, err);
     json_object *value = NULL;
     ck_assert_msg(json_pointer_get(object, path, &value) == 0, "no %s in %.1000s", path, start);
     return value;
