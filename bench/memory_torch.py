@@ -18,7 +18,8 @@ from pathlib import Path
 
 from kit import RECORDED, SETTINGS, SUFFIX, smallest
 
-STEPS_IN_PEAK = 200  # Of the search for the room that a trace needs.
+# Of the search for the room that a trace needs.
+STEPS_IN_PEAK, FIRST_GUESS = 200, 1.01
 
 
 def allocator_in_use() -> str:
@@ -104,7 +105,7 @@ def measure_needed(path: str, allocator: str) -> dict[str, object]:
         with leaving_free(int(recorded["peak_requested"]) * steps // STEPS_IN_PEAK):
             return finishes(path)
 
-    guess = math.ceil(STEPS_IN_PEAK * float(recorded.get("cap_" + allocator, 1.01)))
+    guess = math.ceil(STEPS_IN_PEAK * float(recorded.get("cap_" + allocator, FIRST_GUESS)))
     return {"needed": smallest(finishes_in, guess) / STEPS_IN_PEAK}
 
 

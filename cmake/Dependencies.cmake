@@ -25,7 +25,7 @@ endfunction()
 #
 # Defines the imported TARGET. An archive is preferred to a shared library, so that the command and
 # the tests can be copied to a GPU machine that has none of these packages. KINTSU_LINKED_PACKAGES
-# lists the system's packages whose archives were taken, other than the optional ones of the tests.
+# lists the system's packages whose archives were taken. Only the tests' name no PACKAGE.
 function(kintsu_find_dependency target)
   cmake_parse_arguments(PARSE_ARGV 1 arg OPTIONAL "HEADER;PACKAGE" NAMES)
   string(MAKE_C_IDENTIFIER ${target} id)
@@ -37,7 +37,7 @@ function(kintsu_find_dependency target)
     add_library(${target} UNKNOWN IMPORTED GLOBAL)
     set_target_properties(${target} PROPERTIES
       IMPORTED_LOCATION ${${id}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${id}_INCLUDE_DIR})
-    if(${id}_LIBRARY MATCHES "^/usr/lib.*\\.a$" AND NOT arg_OPTIONAL)
+    if(${id}_LIBRARY MATCHES "^/usr/lib.*\\.a$" AND arg_PACKAGE)
       set_property(GLOBAL APPEND PROPERTY KINTSU_LINKED_PACKAGES ${arg_PACKAGE})
     endif()
   elseif(NOT arg_OPTIONAL)

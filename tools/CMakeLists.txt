@@ -23,15 +23,21 @@ if(TARGET kintsu_preload)
 endif()
 set_target_properties(kintsu_command PROPERTIES OUTPUT_NAME kintsu)
 
-# A sanitizer brings its own malloc.
+# A sanitizer brings its own malloc. Only an archive of jemalloc is taken: conda-forge's shared one
+# keeps its state in dynamic TLS, which glibc 2.39 cannot grow from inside malloc, so the command
+# would crash on loading a module.
 if(NOT KINTSU_SANITIZE)
-  kintsu_find_dependency(kintsu::jemalloc HEADER jemalloc/jemalloc.h NAMES jemalloc_pic jemalloc
-                         PACKAGE libjemalloc-dev)
+  kintsu_find_dependency(kintsu::jemalloc HEADER jemalloc/jemalloc.h PACKAGE libjemalloc-dev
+                         NAMES libjemalloc_pic.a libjemalloc.a OPTIONAL)
+endif()
+if(TARGET kintsu::jemalloc)
   target_link_libraries(kintsu::jemalloc INTERFACE m)
   target_link_libraries(kintsu_command PRIVATE kintsu::jemalloc)
   target_compile_definitions(kintsu_command PRIVATE COMMAND_ON_JEMALLOC)
+elseif(NOT KINTSU_SANITIZE)
+  message(STATUS "The command will use libc's malloc. For jemalloc: apt-get install libjemalloc-dev")
 endif()
 
-kintsu_dependency_folders(folders kintsu::dw kintsu::elf kintsu::jemalloc kintsu::json kintsu::lzma
-                          kintsu::zlib kintsu::zstd)
+kintsu_dependency_folders(folders kintsu::dw kintsu::elf kintsu::json kintsu::lzma kintsu::zlib
+                          kintsu::zstd)
 kintsu_set_runpath(kintsu_command ${KINTSU_HOST_RUNPATH} ${folders})

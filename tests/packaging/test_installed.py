@@ -73,6 +73,7 @@ def test_a_project_finds_it_with_pkg_config(prefix, tmp_path):
 
 
 def test_the_command_does_its_jobs(prefix, tmp_path):
+    assert "command's malloc: jemalloc" in run(prefix / "bin/kintsu", "--version")
     check_jobs_without_gpu(prefix / "bin/kintsu", tmp_path / "jobs")
     check_run(prefix / "bin/kintsu")
 
@@ -130,6 +131,7 @@ def test_make_needs_no_root_no_check_and_no_dependency_in_the_systems_folders(so
     system = Path(run("cc", "-print-file-name=libjson-c.so").strip()).resolve().parent
     for library in system.glob("libjson-c.so*"):
         shutil.copy(library, own / "lib")
+    (own / "lib/libjemalloc_pic.so").write_text("A shared one must be passed over.")
     flags = [*CHEAP, "-DKINTSU_HOST_ALLOCATOR=libc", "-Dkintsu__check_INCLUDE_DIR="]
     words = ["make", f"CMAKE_FLAGS={' '.join(flags)}"]
     path = f"{own}/bin:{os.environ['PATH']}"

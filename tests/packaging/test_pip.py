@@ -53,7 +53,7 @@ def test_all_missing_libraries_are_named_by_their_packages(tmp_path, cheap):
     words = [*pip(make_venv(tmp_path / "venv")), "install", "--no-cache-dir", only("*.tar.gz")]
     said = run(*words, status=1, **environment)
     named = set(" ".join(re.findall(r"apt-get install (.*)", said)).split())
-    libraries = "libdw libelf libjemalloc libjson-c liblzma libzstd zlib1g"
+    libraries = "libdw libelf libjson-c liblzma libzstd zlib1g"
     assert named >= {f"{name}-dev" for name in libraries.split()}
 
 

@@ -220,7 +220,8 @@ START_TEST(help_version_and_options_describe_this_build) {
 END_TEST
 
 START_TEST(the_command_runs_on_jemalloc) {
-    if (SANITIZED) SKIP_TEST("a sanitizer brings its own malloc");
+    if (!strstr(KINTSU("", "--version").out, "malloc: jemalloc"))
+        SKIP_TEST("this build has a sanitizer's malloc, or found no libjemalloc.a");
     /* Only a jemalloc that is in use reports at exit. */
     ck_assert_int_eq(setenv("MALLOC_CONF", "stats_print:true,stats_print_opts:gmdablxe", 1), 0);
     struct ended ended = KINTSU(growing, "replay", "-");
