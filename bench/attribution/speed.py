@@ -67,6 +67,17 @@ def bus_rate() -> float:
     return float(host.numel() / best_seconds(lambda: device.copy_(host, non_blocking=True)))
 
 
+def read_rate_beside_bus(path: Path) -> float:
+    """A pass does both at once, and they share the host's memory. This is shown, and not judged."""
+    host = torch.empty(1 << 24, dtype=torch.uint8, pin_memory=True)
+    device = host.cuda()
+    with ThreadPoolExecutor(1) as pool:
+        rate = pool.submit(read_rate, path)
+        while not rate.done():
+            device.copy_(host)
+    return rate.result()
+
+
 def product_rate(precision: str) -> float:
     """Operations a second in one large product."""
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
@@ -145,6 +156,7 @@ def compare_with_ceilings(
     }
     rates = {"reading": read_rate(folder / "train.npy"), "the bus": bus_rate()}
     print("Ceilings: " + ", ".join(f"{name} {rate / 1e9:.1f} GB/s" for name, rate in rates.items()))
+    print(f"Reading beside a busy bus: {read_rate_beside_bus(folder / 'train.npy') / 1e9:.1f} GB/s")
     print_head("Precision", "cuBLAS, TFLOP/s", *operations, "solve", "Whole call", "Error")
     missed, whole = [], {}
     for precision in args.precisions:

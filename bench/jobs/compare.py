@@ -124,13 +124,26 @@ def deviation(run: Run, reference: Run) -> float:
     return max(abs(a - b) / max(abs(b), 1e-6) for a, b in pairs)
 
 
+def worst_lag(ours: Run, peers: list[Run]) -> float:
+    """The most seconds that one timed step lost to a peer, which tells a stall from a cost."""
+    steps = range(ours.length // 2, ours.length)
+    return max(ours.seconds[i] - min(peer.seconds[i] for peer in peers) for i in steps)
+
+
 def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
     """Gives the targets that were missed."""
     print(
         "\nPeak reserved / peak requested; seconds for the second half. The losses' deviation is "
         "the largest from native's in any step: kintsu's, and the other peers'."
     )
-    print_head("job", *SETTINGS, "time / fastest peer", "deviation", "kintsu's maps, waits")
+    print_head(
+        "job",
+        *SETTINGS,
+        "time / fastest peer",
+        "worst step's lag, ms",
+        "deviation",
+        "kintsu's maps, waits",
+    )
     missed, ratios = [], []
     for job in jobs:
         runs = race(workers, job, {})
@@ -147,7 +160,9 @@ def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
         peers_off = max(deviation(runs[peer], native) for peer in PEERS)
         cells = [f"{held[name]:.3f}; {run.second_half:.3f}" for name, run in runs.items()]
         calls = f"{ours.figures['map_calls']:,}, {ours.figures['waits']}"
-        print_row([f"`{job}`", *cells, f"{time:.3f}", f"{ours_off:.0e}, {peers_off:.0e}", calls])
+        lag = worst_lag(ours, [runs[peer] for peer in PEERS])
+        cells += [f"{time:.3f}", f"{1000 * lag:.0f}"]
+        print_row([f"`{job}`", *cells, f"{ours_off:.0e}, {peers_off:.0e}", calls])
         if job in RECORDED:
             ratios.append(held)
         if time > TIME_TARGET:
@@ -160,7 +175,7 @@ def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
     ):
         if ratios:
             line = {name: reduce([held[name] for held in ratios]) for name in SETTINGS}
-            print_row([title, *(f"{ratio:.3f}" for ratio in line.values()), "", "", ""])
+            print_row([title, *(f"{ratio:.3f}" for ratio in line.values()), *[""] * 4])
             if line["kintsu"] > target:
                 missed.append(f"the {title} of reserved / requested is {line['kintsu']:.4f}")
     return missed
