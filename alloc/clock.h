@@ -15,4 +15,8 @@ static inline uint64_t clock_steady_ns(void) {
     return clock_ns(CLOCK_MONOTONIC);
 }
 
+static inline uint64_t clock_wall_ns(void) {
+    return clock_ns(CLOCK_REALTIME);
+}
+
 #endif

@@ -6,7 +6,7 @@
 #include <signal.h>
 
 /* The program's signals never land on it. Gives 0 or an errno. */
-static inline int thread_start(pthread_t *thread, void *(*run)(void *)) {
+static inline int thread_start_masked(pthread_t *thread, void *(*run)(void *)) {
     sigset_t all;
     sigset_t before;
     (void)sigfillset(&all);

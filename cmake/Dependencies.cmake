@@ -25,7 +25,8 @@ endfunction()
 #
 # Defines the imported TARGET. An archive is preferred to a shared library, so that the command and
 # the tests can be copied to a GPU machine that has none of these packages. KINTSU_LINKED_PACKAGES
-# lists the system's packages whose archives were taken. Only the tests' name no PACKAGE.
+# lists the system's packages whose archives were taken. Only a library for tests may omit
+# PACKAGE.
 function(kintsu_find_dependency target)
   cmake_parse_arguments(PARSE_ARGV 1 arg OPTIONAL "HEADER;PACKAGE" NAMES)
   string(MAKE_C_IDENTIFIER ${target} id)

@@ -2,12 +2,10 @@
 #ifndef KINTSU_TOOLS_STOPWATCH_H
 #define KINTSU_TOOLS_STOPWATCH_H
 
-#include <time.h>
+#include "clock.h"
 
 static inline double seconds_on(clockid_t clock) {
-    struct timespec now;
-    (void)clock_gettime(clock, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return 1e-9 * (double)clock_ns(clock);
 }
 
 static inline double now_seconds(void) {

@@ -101,7 +101,7 @@ static void close_in_child(void) {
 
 static bool start_thread(void) {
     pthread_t thread;
-    int error = thread_start(&thread, listen_for_receivers);
+    int error = thread_start_masked(&thread, listen_for_receivers);
     if (!error) (void)pthread_detach(thread);
     errno = error;
     return !error;

@@ -1,7 +1,7 @@
 #include "watch.h"
 
+#include "../clock.h"
 #include "../driver_cuda.h"
-#include "../record/claim.h"
 #include "../record/control.h"
 #include "contexts.h"
 #include "mode.h"
@@ -20,7 +20,7 @@ static void start_recording(void) {
 
 static void note_usage(const struct context *context, bool now) {
     static _Atomic uint64_t asked_ns[MAX_DEVICES];
-    uint64_t time_ns = record_wall_ns();
+    uint64_t time_ns = clock_wall_ns();
     if (!now && time_ns - asked_ns[context->device] < USAGE_PERIOD_NS) return;
     asked_ns[context->device] = time_ns;
     IN_CONTEXT(context->handle);

@@ -22,12 +22,8 @@ enum {
 
 static uint64_t loaded_ns;
 
-uint64_t record_wall_ns(void) {
-    return clock_ns(CLOCK_REALTIME);
-}
-
 __attribute__((constructor)) static void note_loading(void) {
-    loaded_ns = record_wall_ns();
+    loaded_ns = clock_wall_ns();
 }
 
 static bool read_variable(const char *name, uint64_t *value) {

@@ -22,6 +22,4 @@ kintsu_status record_check_path(const char *wanted, char path[PATH_MAX]);
  * afresh. Links are followed. Gives 0 or an errno. */
 int record_claim_again(const char *path, const struct record_file *file, int *fd);
 
-uint64_t record_wall_ns(void);
-
 #endif

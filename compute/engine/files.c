@@ -68,15 +68,14 @@ static kintsu_status check_apart(const char *a, const char *b) {
 
 /* A slip such as `--out train.py` must not cost the user that file. */
 static bool may_replace(const char *path) {
-    static const char magic[] = "\x93NUMPY";
     const char *extension = strrchr(path, '.');
     if (extension && strcasecmp(extension, ".npy") == 0) return true;
-    char start[sizeof magic - 1];
+    char start[sizeof NPY_MAGIC - 1];
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return errno == ENOENT;
     ssize_t length = read(descriptor, start, sizeof start);
     (void)close(descriptor);
-    return length == 0 || (length == sizeof start && memcmp(start, magic, sizeof start) == 0);
+    return length == 0 || (length == sizeof start && memcmp(start, NPY_MAGIC, sizeof start) == 0);
 }
 
 kintsu_status files_check(const struct request *request) {

@@ -10,12 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MAGIC "\x93NUMPY"
 #define MAX_HEADER_BYTES 10000 /* As in NumPy. */
 #define MAX_TRANSPOSED_BYTES (2048 * MEBIBYTE)
 
 struct npy_header npy_header(const char *type, const uint64_t *shape, int axes) {
-    struct npy_header header = {MAGIC "\1\0\366"};
+    struct npy_header header = {NPY_MAGIC "\1\0\366"};
     _Static_assert(NPY_HEADER_BYTES == 10 + 0366, "the length in the line above");
     char *at = header.bytes + 10;
     at += sprintf(at, "{'descr': %s, 'fortran_order': False, 'shape': (", type);
@@ -88,7 +87,7 @@ static kintsu_status read_header(struct store *store, FILE *file, const char *pa
         return FAIL(KINTSU_ERR_DATA,
                     "%s is a zip archive, as torch.save and np.savez write: save it with np.save",
                     path);
-    if (memcmp(start, MAGIC, 6) != 0)
+    if (memcmp(start, NPY_MAGIC, 6) != 0)
         return FAIL(KINTSU_ERR_DATA, "%s is %s. For a store, give its folder", path,
                     got ? "no .npy file" : "empty");
     size_t prefix = start[6] == 1 ? 10 : 12;

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#define NPY_MAGIC "\x93NUMPY"
 #define NPY_HEADER_BYTES 256
 
 struct npy_header {
