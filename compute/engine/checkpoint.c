@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #define MAGIC "kintsuck"
@@ -145,10 +144,7 @@ kintsu_status checkpoint_find(struct run *run) {
     own->serial = all_have_it ? serial : 0;
     own->must_restore = own->serial != 0;
     own->due = clock_seconds() + run->request.job.checkpoint_ms / 1e3;
-    struct timespec now;
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    run->files.stamp = hash_bytes((uint64_t)getpid(), &now, sizeof now) >> 12;
-    CHECK(team_least(team, &run->files.stamp));
+    CHECK(team_draw(team, &run->files.stamp));
     if (own->serial) {
         run->files.stamp = headers[serial % 2].stamp;
         own->resumed = headers[serial % 2].cursor;

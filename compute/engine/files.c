@@ -18,6 +18,7 @@
 
 #define OUTPUTS 3
 #define STAMP_OFFSET 8
+#define TOKEN_OFFSET 16
 #define FLUSH_BYTES (256 * MEBIBYTE)
 
 static void list_outputs(const struct request *request, const char *paths[OUTPUTS]) {
@@ -45,6 +46,28 @@ struct path files_own_path(const struct files *files, const kintsu_team *team, c
     char own[64];
     (void)snprintf(own, sizeof own, "%" PRIu32 ".%s", team->rank, name);
     return path_in(files->folder.text, own);
+}
+
+static kintsu_status write_at(struct file *file, uint64_t offset, const void *bytes,
+                              uint64_t size) {
+    file->unflushed_bytes += size;
+    for (uint64_t done = 0; done < size;) {
+        ssize_t wrote = pwrite(file->descriptor, (const char *)bytes + done, size - done,
+                               (off_t)(offset + done));
+        if (wrote < 0 && errno != EINTR)
+            return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
+        if (wrote > 0) done += (uint64_t)wrote;
+    }
+    return KINTSU_OK;
+}
+
+static kintsu_status flush(struct file *file) {
+    if (!file->is_open) return KINTSU_OK;
+    file->unflushed_bytes = 0;
+    if (fdatasync(file->descriptor) != 0)
+        return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
+    if (file->bypasses_cache) (void)posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    return KINTSU_OK;
 }
 
 /* ---- Before the run ---- */
@@ -171,13 +194,17 @@ void files_describe(struct files *files, const struct request *request, const st
         all[i].bypasses_cache = request_bypasses_cache(request, all[i].bytes);
 }
 
+static bool holds(int descriptor, off_t offset, uint64_t wanted) {
+    uint64_t found;
+    return pread(descriptor, &found, sizeof found, offset) == sizeof found && found == wanted;
+}
+
 static bool has_stamp(const struct file *file, uint64_t stamp) {
-    uint64_t found = 0;
     int descriptor = open(file->path.text, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return false;
-    bool read = pread(descriptor, &found, sizeof found, STAMP_OFFSET) == sizeof found;
+    bool has_it = holds(descriptor, STAMP_OFFSET, stamp);
     (void)close(descriptor);
-    return read && found == stamp;
+    return has_it;
 }
 
 bool files_exist(const struct files *files, uint64_t stamp) {
@@ -191,10 +218,20 @@ bool files_exist(const struct files *files, uint64_t stamp) {
     return true;
 }
 
-/* A run with another first output may have this one too, so its first rank locks each. */
+/* An NFS client remembers that a name was missing, or was that of a file which another machine has
+ * since published. Opening the folder and then looking the name up makes it ask again. */
+static void refresh_name(const char *path) {
+    int folder = open(folder_of(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) (void)close(folder);
+    (void)stat(path, &(struct stat){0});
+}
+
+/* A run with another first output may have this one too, so its first rank locks each. The others
+ * offer to create it as well, which reaches an NFS server even if the folder's time has not moved.
+ */
 static kintsu_status open_file(struct file *file, bool owns) {
-    file->descriptor =
-        open(file->path.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW | (owns ? O_CREAT : 0), 0666);
+    refresh_name(file->path.text);
+    file->descriptor = open(file->path.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (file->descriptor < 0) return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
     file->is_open = !owns || is_ours(file->descriptor);
     if (file->is_open) return KINTSU_OK;
@@ -202,8 +239,7 @@ static kintsu_status open_file(struct file *file, bool owns) {
     return FAIL(KINTSU_ERR_BUSY, "another run is writing %s", file->path.text);
 }
 
-/* Until the end the header is zeros but for the stamp, so that nothing can load a part by mistake.
- */
+/* Until the end the header starts with zeros, so that nothing can load a part by mistake. */
 static kintsu_status start_file(struct file *file, uint64_t stamp) {
     off_t size = (off_t)(header_bytes(file) + file->bytes);
     if (ftruncate(file->descriptor, 0) == 0 &&
@@ -224,35 +260,42 @@ static void keep_ranks_apart(const struct file *file) {
         (void)fcntl(file->descriptor, F_SETFL, O_DIRECT);
 }
 
+/* A rank that has another file of that name, on its own machine's disk, would write its rows there
+ * and leave zeros in the output. So each must find a token that the first has only just written:
+ * the stamp would be in a copy too. */
+static kintsu_status share_output(struct file *file, const kintsu_team *team) {
+    uint64_t token;
+    CHECK(team_draw(team, &token));
+    if (!team->rank) {
+        CHECK(write_at(file, TOKEN_OFFSET, &token, sizeof token));
+        CHECK(flush(file));
+    }
+    CHECK(team_meet(team));
+    if (team->rank) CHECK(open_file(file, false));
+    keep_ranks_apart(file);
+    uint64_t stranger = holds(file->descriptor, TOKEN_OFFSET, token) ? team->size : team->rank;
+    if (stranger == team->rank && lseek(file->descriptor, 0, SEEK_END) == 0)
+        (void)unlink(file->path.text);
+    CHECK(team_least(team, &stranger));
+    if (stranger == team->size) return KINTSU_OK;
+    return FAIL(KINTSU_ERR_FILE,
+                "rank %" PRIu64 " does not see the %s that rank 0 writes: give all ranks the same "
+                "output, on a file system that their machines share",
+                stranger, file->path.text);
+}
+
 kintsu_status files_open(struct files *files, const kintsu_team *team, bool fresh) {
     for (struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
         if (!file->bytes || (file->final_path && team->rank)) continue;
         CHECK(open_file(file, true));
         if (fresh) CHECK(start_file(file, files->stamp));
     }
-    CHECK(team_meet(team));
-    for (struct file *file = files->all; file < files->all + OUTPUTS; file++) {
-        if (!file->final_path) continue;
-        if (!file->is_open) CHECK(open_file(file, false));
-        if (team->size > 1) keep_ranks_apart(file);
-    }
+    for (struct file *file = files->all; team->size > 1 && file < files->all + OUTPUTS; file++)
+        if (file->final_path) CHECK(share_output(file, team));
     return KINTSU_OK;
 }
 
 /* ---- During it ---- */
-
-static kintsu_status write_at(struct file *file, uint64_t offset, const void *bytes,
-                              uint64_t size) {
-    file->unflushed_bytes += size;
-    for (uint64_t done = 0; done < size;) {
-        ssize_t wrote = pwrite(file->descriptor, (const char *)bytes + done, size - done,
-                               (off_t)(offset + done));
-        if (wrote < 0 && errno != EINTR)
-            return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
-        if (wrote > 0) done += (uint64_t)wrote;
-    }
-    return KINTSU_OK;
-}
 
 kintsu_status file_write(struct file *file, uint64_t offset, const void *bytes, uint64_t size) {
     return write_at(file, header_bytes(file) + offset, bytes, size);
@@ -267,15 +310,6 @@ kintsu_status file_read(const struct file *file, uint64_t offset, void *bytes, u
             return FAIL(KINTSU_ERR_FILE, "cannot read %s: %m", file->path.text);
         if (got > 0) done += (uint64_t)got;
     }
-    return KINTSU_OK;
-}
-
-static kintsu_status flush(struct file *file) {
-    if (!file->is_open) return KINTSU_OK;
-    file->unflushed_bytes = 0;
-    if (fdatasync(file->descriptor) != 0)
-        return FAIL(KINTSU_ERR_FILE, "cannot write %s: %m", file->path.text);
-    if (file->bypasses_cache) (void)posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
     return KINTSU_OK;
 }
 

@@ -188,21 +188,20 @@ static uint64_t hash_store(uint64_t hash, const struct store *store) {
                       store->run_count * sizeof *store->runs);
 }
 
-static uint64_t fingerprint(const struct request *request) {
+static uint64_t hash_options(const struct request *request, uint32_t rank) {
     const kintsu_attribution *job = &request->job;
     uint64_t options[] = {job->flags % KINTSU_ATTRIBUTE_RESTART,
                           job->precision,
                           request->top,
                           job->device == KINTSU_DEVICE_CPU,
                           request->team.size,
-                          request->team.rank,
+                          rank,
                           !job->scores_path,
                           !job->self_influence_path,
                           !job->ifvp_path};
     uint64_t hash = hash_bytes(0, options, sizeof options);
     hash = hash_bytes(hash, job->dampings, job->damping_count * sizeof *job->dampings);
-    hash = hash_bytes(hash, job->chunk_rows, job->chunk_rows_count * sizeof *job->chunk_rows);
-    return hash_store(hash_store(hash, &request->train), &request->queries);
+    return hash_bytes(hash, job->chunk_rows, job->chunk_rows_count * sizeof *job->chunk_rows);
 }
 
 kintsu_status request_open(struct request *request, const kintsu_attribution *given) {
@@ -232,8 +231,32 @@ kintsu_status request_open(struct request *request, const kintsu_attribution *gi
     request->most_own_rows = divide_up(rows, request->team.size);
     request->first_row = least(request->most_own_rows * request->team.rank, rows);
     request->end_row = least(request->first_row + request->most_own_rows, rows);
-    request->fingerprint = fingerprint(request);
+    uint64_t options = hash_options(request, request->team.rank);
+    request->fingerprint = hash_store(hash_store(options, &request->train), &request->queries);
     return KINTSU_OK;
+}
+
+/* Each machine may have a copy of its own, so the files' times prove nothing. */
+static kintsu_status check_same_store(const kintsu_team *team, const struct store *store) {
+    uint64_t hash;
+    uint32_t odd_rank;
+    CHECK(store_hash_sample(store, &hash));
+    CHECK(team_compare(team, hash, &odd_rank));
+    if (!odd_rank) return KINTSU_OK;
+    return FAIL(KINTSU_ERR_DATA,
+                "%s is not the same for ranks 0 and %u: each rank takes the whole of the same "
+                "gradients",
+                store->name, odd_rank);
+}
+
+kintsu_status request_check_team(const struct request *request) {
+    const kintsu_team *team = &request->team;
+    uint32_t odd_rank;
+    if (team->size == 1) return KINTSU_OK;
+    CHECK(check_same_store(team, &request->train));
+    CHECK(team_compare(team, hash_options(request, 0), &odd_rank));
+    if (odd_rank) REFUSE("ranks 0 and %u were given different options", odd_rank);
+    return request->job.queries ? check_same_store(team, &request->queries) : KINTSU_OK;
 }
 
 kintsu_status request_check_inputs(const struct request *request) {

@@ -27,6 +27,9 @@ struct request {
 kintsu_status request_open(struct request *request, const kintsu_attribution *given);
 void request_close(struct request *request);
 
+/* A collective call: refuses unless all ranks have the same job. */
+kintsu_status request_check_team(const struct request *request);
+
 kintsu_status request_check_inputs(const struct request *request);
 
 /* Whether a file of that size is to be kept out of the file cache. */

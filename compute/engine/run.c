@@ -106,6 +106,7 @@ static kintsu_status open_request(struct run *run, const kintsu_attribution *job
 
 static kintsu_status set_up(struct run *run) {
     struct request *request = &run->request;
+    CHECK(request_check_team(request));
     CHECK(files_check(request));
     CHECK(files_claim(&run->files, request));
     CHECK(open_device(run));

@@ -3,6 +3,8 @@
 #include "numbers.h"
 
 #include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
 
 kintsu_status team_sum(const kintsu_team *team, double *values, size_t count) {
     if (team->size == 1 || team->sum(values, count, team->user)) return KINTSU_OK;
@@ -23,4 +25,21 @@ kintsu_status team_least(const kintsu_team *team, uint64_t *value) {
         *value = least(*value, (uint64_t)values[i]);
     free(values);
     return status;
+}
+
+kintsu_status team_compare(const kintsu_team *team, uint64_t hash, uint32_t *odd_rank) {
+    double own = (double)(hash >> (64 - TEAM_VALUE_BITS));
+    double firsts = team->rank ? 0 : own;
+    CHECK(team_sum(team, &firsts, 1));
+    uint64_t lowest = own == firsts ? team->size : team->rank;
+    CHECK(team_least(team, &lowest));
+    *odd_rank = (uint32_t)(lowest % team->size);
+    return KINTSU_OK;
+}
+
+kintsu_status team_draw(const kintsu_team *team, uint64_t *number) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    *number = hash_bytes((uint64_t)getpid(), &now, sizeof now) >> (64 - TEAM_VALUE_BITS);
+    return team_least(team, number);
 }

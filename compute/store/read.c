@@ -12,6 +12,11 @@
 #define BLOCK_BYTES (4 * KIBIBYTE)
 #define BOUNCE_BYTES (2 * MEBIBYTE + 2 * BLOCK_BYTES)
 
+enum {
+    SAMPLE_PLACES = 64,
+    SAMPLE_LENGTH = 512
+};
+
 static void close_file(struct store_reader *reader) {
     if (reader->store) (void)close(reader->descriptor);
     reader->store = NULL;
@@ -111,4 +116,23 @@ kintsu_status store_read(const struct store *store, struct store_reader *reader,
         done += length;
     }
     return KINTSU_OK;
+}
+
+kintsu_status store_hash_sample(const struct store *store, uint64_t *hash) {
+    uint64_t shape[] = {store->rows, store->width, store->dtype};
+    *hash = hash_bytes(0, shape, sizeof shape);
+    for (size_t i = 0; i < store->layer_count; i++)
+        *hash = hash_number(*hash, store->layers[i].width);
+    uint64_t count = store->rows * store->width;
+    uint64_t length = least(count, SAMPLE_LENGTH);
+    struct store_reader reader = {0};
+    kintsu_status status = KINTSU_OK;
+    for (uint64_t i = 0; i < SAMPLE_PLACES && status == KINTSU_OK; i++) {
+        double numbers[SAMPLE_LENGTH] = {0};
+        status = store_read(store, &reader, (struct window){.width = store->width},
+                            (count - length) * i / (SAMPLE_PLACES - 1), length, numbers);
+        *hash = hash_bytes(*hash, numbers, sizeof numbers);
+    }
+    store_reader_close(&reader);
+    return status;
 }

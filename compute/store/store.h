@@ -81,4 +81,7 @@ kintsu_status store_read(const struct store *store, struct store_reader *reader,
                          struct window window, uint64_t first, uint64_t count, void *to);
 void store_reader_close(struct store_reader *reader);
 
+/* Of its shape, its layers and some numbers from all over it, however it is kept. */
+kintsu_status store_hash_sample(const struct store *store, uint64_t *hash);
+
 #endif

@@ -26,8 +26,9 @@ typedef struct kintsu_gradients {
     uint64_t rows, width;
 } kintsu_gradients;
 
-/* Processes that share the rows. Each makes the same call, and all see the same files. If one
- * fails, the caller must end the others, which would wait for it. */
+/* Processes that share the rows. Each makes the same call, with the whole inputs or copies of them,
+ * and all see the same outputs. If one fails, the caller must end the others, which would wait for
+ * it. */
 typedef struct kintsu_team {
     uint32_t struct_size;
     uint32_t rank, size;

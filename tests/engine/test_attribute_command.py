@@ -252,3 +252,68 @@ def test_ranks_that_cannot_meet_are_refused(monkeypatch):
     ended = run(*INPUTS, "--out", "out/s.npy")
     assert (ended.returncode, "MPI" in ended.stderr) == (3, True)
     assert not outputs()
+
+
+def run_in_folders(*ranks):
+    """Each rank is its folder and its own flags. A folder stands for a machine's own disk."""
+    words = MPIRUN[:-1]
+    for folder, *flags in ranks:
+        words += [*kit.command(*INPUTS, *flags, launcher=["-n", 1, "--wdir", folder]), ":"]
+    return subprocess.run(words[:-1], capture_output=True, text=True, timeout=300, check=False)
+
+
+@pytest.fixture
+def other_machine(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("other") / "disk"
+    shutil.copytree(".", folder, copy_function=shutil.copy)
+    return folder
+
+
+@needs_mpi
+def test_ranks_may_read_copies_of_the_inputs(other_machine):
+    out = ["--out", Path("out/s.npy").resolve()]
+    wanted, _ = succeed(*INPUTS, *out, launcher=[*MPIRUN, 2])
+    ended = run_in_folders((Path.cwd(), *out), (other_machine, *out))
+    assert ended.returncode == 0, ended.stderr
+    assert are_equal(outputs(), wanted)
+
+
+@needs_mpi
+@pytest.mark.parametrize("there", ["nothing", "a stale file", "a copy of this run"])
+def test_ranks_that_do_not_share_the_output_are_refused(other_machine, there):
+    flags = ["--out", "out/s.npy", *SLOWLY]
+    if there == "a stale file":
+        (other_machine / "out/s.npy.partial").write_bytes(bytes(200_000))
+    elif there == "a copy of this run":
+        # A NaN near the end stops it with checkpoints, however fast it is.
+        np.save("train.npy", np.vstack([TRAIN, TRAIN[:1] * np.nan]))
+        assert run(*INPUTS, *flags, launcher=[*MPIRUN, 2]).returncode == 2
+        shutil.copytree("out", other_machine / "out", dirs_exist_ok=True)
+        for name in ("train.npy", "q.npy"):
+            (other_machine / name).unlink()
+            (other_machine / name).symlink_to(Path(name).resolve())
+    ended = run_in_folders((Path.cwd(), *flags), (other_machine, *flags))
+    assert ended.returncode == 2
+    assert "rank 1 does not see the out/s.npy.partial that rank 0 writes" in ended.stderr
+    assert ("going on from" in ended.stderr) == (there == "a copy of this run")
+    assert not Path("out/s.npy").exists()
+    assert (other_machine / "out/s.npy.partial").exists() == (there != "nothing")
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("name", "rows", "flags", "cause"),
+    [
+        ("train.npy", TRAIN[:-1], [], "train.npy is not the same for ranks 0 and 2"),
+        ("train.npy", TRAIN[::-1], [], "train.npy is not the same for ranks 0 and 2"),
+        ("q.npy", QUERIES * 2, [], "q.npy is not the same for ranks 0 and 2"),
+        ("q.npy", QUERIES, ["--damping", 0.2], "ranks 0 and 2 were given different options"),
+    ],
+    ids=["fewer rows", "other rows", "other queries", "another damping"],
+)
+def test_ranks_with_different_jobs_are_refused(other_machine, name, rows, flags, cause):
+    np.save(other_machine / name, rows)
+    out = ["--out", Path("out/s.npy").resolve()]
+    ended = run_in_folders((Path.cwd(), *out), (Path.cwd(), *out), (other_machine, *out, *flags))
+    assert (ended.returncode, cause in ended.stderr) == (2, True), ended.stderr
+    assert not outputs()
