@@ -8,10 +8,9 @@
 #include "hook.h"
 #include "ipc.h"
 #include "mode.h"
+#include "pins.h"
 #include "retry.h"
 #include "streams.h"
-
-#include <pthread.h>
 
 /* Zero if it has ended. */
 static uint64_t id_of(cuda_context handle) {
@@ -29,33 +28,6 @@ struct context_entry context_enter(cuda_context handle) {
 
 void context_leave(struct context_entry *entry) {
     if (entry->pushed) (void)libcuda.CtxPopCurrent(&(cuda_context){NULL});
-}
-
-/* ---- Peers. A free waits for contexts that another thread has every right to end. ---- */
-
-static pthread_rwlock_t peers_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-
-/* The lock is refused to a thread that is ending a context, in which CUDA runs libraries' code. */
-cuda_result context_each_peer(uint64_t owner, cuda_result (*visit)(const struct context *user)) {
-    if (!books_have_seen_peers()) return CUDA_OK;
-    bool is_locked = pthread_rwlock_rdlock(&peers_lock) == 0;
-    cuda_result result = CUDA_OK;
-    struct context user = {0};
-    while (result == CUDA_OK && books_next_peer(owner, user.id, &user))
-        result = visit(&user);
-    if (is_locked) (void)pthread_rwlock_unlock(&peers_lock);
-    return result;
-}
-
-/* These surround a call that may end the context. An exit must not wait for a free that it may have
- * interrupted. */
-static bool begin_ending(void) {
-    return books_have_seen_peers() && !mode_is_exiting() && pthread_rwlock_wrlock(&peers_lock) == 0;
-}
-
-static void finish_ending(bool is_locked, const struct context *context, bool has_ended) {
-    if (has_ended) books_remove_context(context->id);
-    if (is_locked) (void)pthread_rwlock_unlock(&peers_lock);
 }
 
 /* ---- The end of a context ---- */
@@ -144,10 +116,11 @@ static cuda_result destroy(cuda_result (*real)(cuda_context), cuda_context handl
     if (!mode_is_active(preload_mode) || !handle || !books_find_context(id_of(handle), &context) ||
         context.is_primary)
         return real(handle);
-    bool is_locked = begin_ending();
+    struct ending ending;
+    (void)ending_begin(&ending, context.id, false);
     cuda_result result = real(handle);
     bool has_ended = result == CUDA_OK && !(detaches && id_of(NULL) == context.id);
-    finish_ending(is_locked, &context, has_ended);
+    ending_finish(&ending, has_ended);
     if (!has_ended) return result;
     bury(&context);
     give_back(&context);
@@ -187,20 +160,35 @@ static void forget_attached_streams(const struct context *context) {
     if (is_retained) (void)libcuda.DevicePrimaryCtxRelease(id);
 }
 
+/* Under one hold of a device's lock, the core asks whether it may touch a context and then does. */
+static void keep_core_away(int device) {
+    cuda_primary_begin_ending(device);
+    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
+        struct device *dev = core_device(lowest_bit(mask));
+        device_lock(dev);
+        device_unlock(dev);
+    }
+}
+
 /* Only afterwards does it show whether a release was the last. */
 static cuda_result let_go(cuda_result (*real)(int), int device, bool surely_ends) {
     struct context context;
     if (!mode_is_active(preload_mode) || !books_find_primary(device, 0, &context))
         return real(device);
     detach_streams(&context, surely_ends);
-    bool is_locked = begin_ending();
+    struct ending ending;
+    if (!ending_begin(&ending, context.id, !surely_ends)) return CUDA_OK;
+    bool warns_core = !mode_is_exiting();
+    if (warns_core) keep_core_away(context.device);
     cuda_result result = real(device);
     bool has_ended = result == CUDA_OK && id_of(context.handle) != context.id;
-    finish_ending(is_locked, &context, has_ended);
-    if (!has_ended) return result;
-    forget_attached_streams(&context);
-    bury(&context);
-    give_back(&context);
+    ending_finish(&ending, has_ended);
+    if (has_ended) {
+        forget_attached_streams(&context);
+        bury(&context);
+        give_back(&context);
+    }
+    if (warns_core) cuda_primary_finish_ending(context.device);
     return result;
 }
 
@@ -223,6 +211,21 @@ HOOK(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, LEGACY, int
 /* ---- Peer access ---- */
 
 UNHOOKED(cuCtxDisablePeerAccess, cuda_context owner);
+
+cuda_result context_each_peer(uint64_t owner, cuda_result (*visit)(const struct context *user)) {
+    if (!books_have_seen_peers()) return CUDA_OK;
+    cuda_result result = CUDA_OK;
+    struct context user = {0};
+    while (result == CUDA_OK && books_next_peer(owner, user.id, &user)) {
+        struct pin pin;
+        if (!pin_take(&pin, user.id)) continue;
+        result = visit(&user);
+        pin_drop(&pin);
+        for (; pin.releases_owed; pin.releases_owed--)
+            (void)let_go(libcuda.DevicePrimaryCtxRelease, user.device, false);
+    }
+    return result;
+}
 
 /* Each device is opened from one of its own contexts, so that none is created. */
 static bool open_to(const struct context *owner, const struct context *user) {

@@ -203,29 +203,43 @@ CUresult cuCtxSynchronize(void) {
     return CUDA_SUCCESS;
 }
 
+struct CUevent_st {
+    struct driver_event *simulated;
+    CUcontext context;
+    unsigned long long context_id;
+};
+
+static struct driver_event *simulated(CUevent event) {
+    if (event->context->id != event->context_id) fake_die("an event is used after its context");
+    return event->simulated;
+}
+
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
     ENTER_CONTEXT();
-    (void)driver->event_create(sim, context->device, (struct driver_event **)event);
+    *event = malloc(sizeof **event);
+    **event = (struct CUevent_st){.context = context, .context_id = context->id};
+    (void)driver->event_create(sim, context->device, &(*event)->simulated);
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
     ENTER();
-    driver->event_destroy(sim, (struct driver_event *)event);
+    driver->event_destroy(sim, simulated(event));
+    free(event);
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER_STREAM();
     if (stream->capture) fake_die("an event is recorded into a capture");
-    (void)driver->event_record(sim, (struct driver_event *)event, stream->simulated);
+    (void)driver->event_record(sim, simulated(event), stream->simulated);
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
     ENTER();
     CHECK(touch_all(context));
-    (void)driver->event_record_device(sim, (struct driver_event *)event);
+    (void)driver->event_record_device(sim, simulated(event));
     return CUDA_SUCCESS;
 }
 
@@ -234,7 +248,7 @@ CUresult cuEventQuery(CUevent event) {
     CHECK(fake_unsafe_call());
     bool done = false;
     catch_up();
-    (void)driver->event_wait(sim, (struct driver_event *)event, 0, &done);
+    (void)driver->event_wait(sim, simulated(event), 0, &done);
     return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

@@ -13,7 +13,9 @@
 
 static pthread_t main_thread, rival;
 static const char *trap, *slow_entry;
-static bool trap_is_after, has_started;
+static bool trap_is_after, has_started, was_kept_waiting;
+static int patience_ms = PATIENCE_MS;
+static int passes; /* How often this thread goes by the trap first. */
 static void (*rivals_part)(void);
 static atomic_bool has_finished;
 
@@ -32,10 +34,11 @@ static void watch(const char *entry, bool is_over) {
     if (!pthread_equal(pthread_self(), main_thread)) {
         if (slow_entry && !is_over && strcmp(entry, slow_entry) == 0)
             (void)usleep(2 * PATIENCE_MS * 1000);
-    } else if (!has_started && is_over == trap_is_after && strcmp(entry, trap) == 0) {
+    } else if (!has_started && is_over == trap_is_after && strcmp(entry, trap) == 0 && !passes--) {
         start_rival();
-        for (int waited_ms = 0; waited_ms < PATIENCE_MS && !has_finished; waited_ms++)
+        for (int waited_ms = 0; waited_ms < patience_ms && !has_finished; waited_ms++)
             (void)usleep(1000);
+        was_kept_waiting = !has_finished;
     }
 }
 
@@ -156,6 +159,36 @@ static void peer_ends(void) {
     join_rival();
 }
 
+static void release_peer(void) {
+    MUST(cuDevicePrimaryCtxRelease(1));
+}
+
+/* The peer's kernel might be waiting for the releasing thread's next launch. */
+static void release_peer_during_a_free(int references) {
+    CUcontext owner = use_primary(0);
+    CUdeviceptr block = take(MIB);
+    for (int i = 0; i < references; i++)
+        (void)use_primary(1);
+    MUST(cuCtxEnablePeerAccess(owner, 0));
+    stamp(load_stamp(), new_stream(), block, MIB, 1, 10 * (size_t)SLOWLY);
+    MUST(cuCtxSetCurrent(owner));
+    passes = 1;
+    patience_ms = 20000;
+    before("cuCtxSynchronize", release_peer);
+    free_and_reuse(block);
+    join_rival();
+    EXPECT(!was_kept_waiting);
+    GIVES(has_primary(1), references > 1);
+}
+
+static void peer_is_released_but_lives_on(void) {
+    release_peer_during_a_free(2);
+}
+
+static void peer_is_released_for_good(void) {
+    release_peer_during_a_free(1);
+}
+
 static void peer_on_the_same_device(void) {
     free_and_reuse(share_with_peer(0));
 }
@@ -182,6 +215,39 @@ static void primary_ends_beside_a_created_context(void) {
     (void)use_created();
     after("cuDevicePrimaryCtxGetState", release_primary);
     (void)take(64 * MIB);
+    join_rival();
+    EXPECT(!has_primary(0));
+}
+
+static void request_in_created_context(void) {
+    MUST(cuCtxSetCurrent(peer));
+    (void)take(64 * MIB);
+}
+
+static void leave_a_free_pending(void) {
+    (void)use_primary(0);
+    CUdeviceptr block = take_on(NULL, MIB);
+    stamp(load_stamp(), NULL, block, MIB, 1, 10 * (size_t)SLOWLY);
+    MUST(cuMemFreeAsync(block, NULL));
+    peer = use_created();
+}
+
+static void primary_ends_during_a_poll(void) {
+    leave_a_free_pending();
+    before("cuEventQuery", release_primary);
+    request_in_created_context();
+    join_rival();
+    EXPECT(!has_primary(0));
+}
+
+/* A block of cuMemAllocAsync that cuMemFree frees stays with its stream, and has no fence. */
+static void poll_follows_the_primarys_end_at_once(void) {
+    leave_a_free_pending();
+    (void)use_primary(0);
+    MUST(cuMemFree(take_on(NULL, 8 * MIB)));
+    release_primary();
+    after("cuDevicePrimaryCtxRelease_v2", request_in_created_context);
+    release_primary();
     join_rival();
     EXPECT(!has_primary(0));
 }
@@ -238,9 +304,13 @@ int main(int argc, char **argv) {
                                             NAMED(last_release_beside_a_capture),
                                             NAMED(peer_begins_a_capture),
                                             NAMED(peer_ends),
+                                            NAMED(peer_is_released_but_lives_on),
+                                            NAMED(peer_is_released_for_good),
                                             NAMED(peer_on_the_same_device),
                                             NAMED(peer_access_was_enabled_unseen),
                                             NAMED(primary_ends_beside_a_created_context),
+                                            NAMED(primary_ends_during_a_poll),
+                                            NAMED(poll_follows_the_primarys_end_at_once),
                                             NAMED(block_outlives_the_primary_context),
                                             NAMED(context_ends_at_exit),
                                             NAMED(constructor_waits_for_a_thread)};
