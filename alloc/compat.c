@@ -129,7 +129,7 @@ static void forget_captures(kintsu_stream stream, int device) {
         struct capture *capture = *link;
         if (stream ? is_over(capture, stream) : capture->device == device) {
             *link = capture->next;
-            (void)kintsu_framework_capture_end(capture->device);
+            (void)kintsu_framework_foreign_capture_end(capture->device);
             host_free(capture);
         } else {
             link = &capture->next;
@@ -143,7 +143,7 @@ void kintsu_cuda_capture_may_begin(const kintsu_cuda *cuda, kintsu_stream stream
     if (compat_defers || stream == STREAM_LEGACY || device_of(cuda, stream, &device) != KINTSU_OK)
         return;
     struct capture *capture = host_alloc(sizeof *capture);
-    if (!capture || kintsu_framework_capture_begin(device) != KINTSU_OK) {
+    if (!capture || kintsu_framework_foreign_capture_begin(device) != KINTSU_OK) {
         host_free(capture);
         return;
     }

@@ -45,9 +45,10 @@ struct device {
     struct table streams;  /* Stream id to lane. */
     struct lane *legacy;
     bool legacy_wants_fence;
-    bool crowded; /* Too many lanes cannot pass without synchronising. */
+    bool legacy_is_attached; /* By the program, which then needs no barrier at a free. */
+    bool crowded;            /* Too many lanes cannot pass without synchronising. */
     struct loose_capture loose_capture;
-    unsigned framework_captures;
+    unsigned framework_captures, foreign_captures;
     bool framework_capture_seen; /* On a lasting stream, since the latest one was announced. */
     struct lane *recent;         /* The attached lane last used, or NULL. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */

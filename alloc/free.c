@@ -58,20 +58,29 @@ void free_block_at(struct device *dev, struct span *block, struct lane *lane, ui
     if (dev->hold_count > hold_count) fence_new_hold(dev);
 }
 
+/* Afterwards, the open epoch passes no sooner than all that the lane has been given so far. */
+static kintsu_status open_epoch_for_free(struct device *dev, struct lane *lane, uint64_t bytes) {
+    if (lane->kind == LANE_PLAIN) return lane_fence_free(dev, lane, bytes);
+    (void)lane_now(dev, lane);
+    return KINTSU_OK;
+}
+
 static kintsu_status free_on_stream(struct device *dev, struct span *block, kintsu_stream stream) {
     struct stream_use use;
     TRY(streams_resolve(dev, stream, &use));
     struct lane *lane = use.lane->owner;
     const struct pool *pool = block_heap(dev, block)->pool;
+    bool needs_barrier = !use.capture && streams_free_needs_barrier(dev, use.lane);
+    bool has_barrier = false;
+    if (needs_barrier) TRY(streams_queue_barrier(dev, use.lane, block->size, &has_barrier));
     if (use.capture)
         TRY(route_captured_free(dev, block, &use, &lane));
+    else if (needs_barrier && !has_barrier)
+        TRY(route_behind_devices(dev, block, &lane));
     else if (pool && pool->capture_end)
         TRY(block_add_user(dev, block, pool->capture_end));
     TRY(block_prepare_free(dev, block, lane));
-    if (lane->kind == LANE_PLAIN)
-        TRY(lane_fence_free(dev, lane, block->size));
-    else
-        (void)lane_now(dev, lane);
+    if (!has_barrier || lane != use.lane) TRY(open_epoch_for_free(dev, lane, block->size));
     free_block_at(dev, block, lane, lane->open);
     return KINTSU_OK;
 }
@@ -93,6 +102,7 @@ ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, k
     struct span *block = entry_value(entry);
     struct lane *lane = streams_find_quick(dev, stream);
     if (UNLIKELY(!lane)) return false;
+    if (UNLIKELY(stream_is_default(stream)) && streams_free_needs_barrier(dev, lane)) return false;
     lane = lane->owner;
     bool late = UNLIKELY(dev->blocks.count > BACKLOG_MIN_BLOCKS) && entry_is_flagged(entry) &&
                 lane->kind != LANE_PLAIN;

@@ -5,6 +5,7 @@
 #include "lookup.h"
 #include "pool.h"
 #include "record/recorder.h"
+#include "streams.h"
 #include "wait.h"
 
 #include <inttypes.h>
@@ -243,10 +244,36 @@ static bool is_ours_to_free(const struct notes *notes) {
     return !notes->managed && !block_heap(core_device(notes->device), notes->block)->pool;
 }
 
-/* The allocating stream may be gone by now, so its handle is not touched: the free is left
- * unfenced, which is all that the stream itself needs to use the memory again. */
-static struct lane *freeing_lane(const struct device *dev, const struct span *block) {
-    return block->block.lane ? block->block.lane->owner : dev->device_lanes[dev->index];
+/* Masks of the devices whose legacy stream needed one, and of those where a capture forbade it. */
+struct barriers {
+    uint64_t tried, refused;
+};
+
+static kintsu_status queue_barrier_once(struct device *dev, struct lane *lane,
+                                        struct barriers *barriers) {
+    if (!streams_free_needs_barrier(dev, lane) || barriers->tried & bit(lane->device))
+        return KINTSU_OK;
+    uint64_t mask = bit(lane->device);
+    bool queued = false;
+    if (gates_enter(mask)) {
+        kintsu_status status = streams_queue_barrier(dev, lane, 0, &queued);
+        gates_leave(mask);
+        TRY(status);
+    }
+    barriers->tried |= mask;
+    if (!queued) barriers->refused |= mask;
+    return KINTSU_OK;
+}
+
+/* NULL if the block has to wait for the devices. Any stream but the legacy one may be gone by now,
+ * so the free is left unfenced, which is all that the stream itself needs to use the memory again.
+ */
+static struct lane *freeing_lane(const struct device *dev, const struct span *block,
+                                 const struct barriers *barriers) {
+    const struct lane *lane = block->block.lane;
+    if (!lane || (barriers->refused & bit(lane->device) && streams_free_needs_barrier(dev, lane)))
+        return NULL;
+    return lane->owner;
 }
 
 /* Sets a bit in `unordered` for each device with a block that no stream allocated. */
@@ -257,20 +284,23 @@ static kintsu_status free_generation(kintsu_generation id, uint64_t *unordered) 
         return fail(KINTSU_ERR_BUSY, "generation %" PRIu64 " has an open child, %" PRIu64, id,
                     child->id);
     }
+    struct barriers barriers = {0};
     LIST_EACH(notes, notes, &generation->members, member) {
         struct device *dev = core_device(notes->device);
-        struct lane *lane;
         if (!is_ours_to_free(notes)) continue;
-        if (!notes->block->block.lane) {
-            TRY(block_wait_for_devices(dev, notes->block, &lane));
+        if (notes->block->block.lane)
+            TRY(queue_barrier_once(dev, notes->block->block.lane, &barriers));
+        else
             *unordered |= bit(dev->index);
-        }
-        TRY(block_prepare_free(dev, notes->block, freeing_lane(dev, notes->block)));
+        struct lane *lane = freeing_lane(dev, notes->block, &barriers);
+        if (!lane) TRY(block_wait_for_devices(dev, notes->block, &lane));
+        TRY(block_prepare_free(dev, notes->block, lane));
     }
     LIST_EACH(notes, notes, &generation->members, member) {
         struct device *dev = core_device(notes->device);
         if (!is_ours_to_free(notes)) continue;
-        struct lane *lane = freeing_lane(dev, notes->block);
+        struct lane *lane = freeing_lane(dev, notes->block, &barriers);
+        if (!lane) lane = dev->device_lanes[dev->index];
         move_member(notes, NULL);
         block_free(dev, notes->block, lane, lane_now(dev, lane));
     }

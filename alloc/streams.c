@@ -114,7 +114,7 @@ static kintsu_status observe(struct device *dev, struct lane *lane, struct strea
     struct pool *pool = NULL;
     if (use->capture) TRY(pool_for_capture(dev, use, &pool));
     /* CUDA does not say which capture an invalidated one was, nor a framework which is its own. */
-    bool announced = pool || dev->framework_captures ||
+    bool announced = pool || dev->framework_captures || dev->foreign_captures ||
                      (use->capture == CAPTURE_UNNAMED && gate_is_shut(lane->device));
     pending_note_capture(dev, lane->handle, use->capture && !announced);
     if (use->capture || lane->kind != LANE_PLAIN) return KINTSU_OK;
@@ -132,6 +132,14 @@ static kintsu_status observe_legacy(struct device *dev, struct stream_use *use) 
     gates_leave(bit(dev->index));
     dev->legacy_wants_fence = false;
     return status;
+}
+
+kintsu_status streams_queue_barrier(struct device *dev, struct lane *lane, uint64_t bytes,
+                                    bool *queued) {
+    uint64_t capture;
+    TRY(dev->driver->stream_capture(dev->driver->ctx, lane->device, STREAM_LEGACY, &capture));
+    *queued = !capture;
+    return *queued ? lane_fence_free(dev, lane, bytes) : KINTSU_OK;
 }
 
 static kintsu_status resolve_default(struct device *dev, kintsu_stream stream, int device,
@@ -274,12 +282,15 @@ kintsu_status kintsu_stream_attach(kintsu_stream stream) {
                                          "means another stream on each thread");
     const struct driver *driver;
     TRY(core_driver(&driver));
-    if (stream_is_default(stream)) return KINTSU_OK;
-    int device;
+    int device = KINTSU_CURRENT_DEVICE;
     struct device *dev;
-    TRY(driver->stream_device(driver->ctx, stream, &device));
+    if (!stream_is_default(stream)) TRY(driver->stream_device(driver->ctx, stream, &device));
     TRY(core_lock_device(device, &dev));
-    kintsu_status status = streams_attach(dev, stream);
+    kintsu_status status = KINTSU_OK;
+    if (stream_is_default(stream))
+        dev->legacy_is_attached = true;
+    else
+        status = streams_attach(dev, stream);
     device_unlock(dev);
     return status;
 }
@@ -287,6 +298,10 @@ kintsu_status kintsu_stream_attach(kintsu_stream stream) {
 /* The caller destroys the stream next, so this cannot fail. Frees that get no fence here get one
  * through the device. */
 static void detach(struct device *dev, kintsu_stream stream) {
+    if (!stream || stream == STREAM_LEGACY) {
+        dev->legacy_is_attached = false;
+        return;
+    }
     struct lane *lane = table_get(&dev->attached, (uintptr_t)stream);
     if (!lane) return;
     error_mute();

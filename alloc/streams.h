@@ -31,6 +31,17 @@ ALWAYS_INLINE struct lane *streams_find_quick(struct device *dev, kintsu_stream 
     return streams_find_other(dev, stream);
 }
 
+/* In CUDA, a call on the legacy stream puts later work on every blocking stream after earlier work
+ * on all of them. A program may have nothing but its free between a block's last use on one such
+ * stream and the next owner's first use on another, so that free must queue something. */
+static inline bool streams_free_needs_barrier(const struct device *dev, const struct lane *lane) {
+    return lane->handle == STREAM_LEGACY && !(lane == dev->legacy && dev->legacy_is_attached);
+}
+
+/* Does that as lane_fence_free, unless a blocking stream's capture makes the stream unusable. */
+kintsu_status streams_queue_barrier(struct device *dev, struct lane *lane, uint64_t bytes,
+                                    bool *queued);
+
 kintsu_status streams_init(struct device *dev);
 
 /* The lane for a stream of any device, in the books of `dev`. As in CUDA, a default stream is that

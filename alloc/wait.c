@@ -119,9 +119,10 @@ kintsu_status wait_for_holds(struct device *dev, const struct heap *heap) {
     return mask ? pending_try_synchronize(dev, mask, &done) : KINTSU_OK;
 }
 
+/* A stalled lane is not waited for, so one without a fence might never get one. */
 void wait_give_up(struct device *dev) {
     LIST_EACH(lane, lane, &dev->busy_lanes, busy) {
-        lane->stalled = true;
+        lane->stalled = lane_next_fence(lane) != NULL;
     }
     dev->wait_timeouts++;
 }

@@ -205,7 +205,8 @@ START_TEST(the_fast_path_makes_no_driver_call_and_no_host_allocation) {
 }
 END_TEST
 
-START_TEST(the_legacy_stream_costs_one_question_a_call_and_no_event) {
+START_TEST(the_attached_legacy_stream_costs_one_question_a_call_and_no_event) {
+    OK(kintsu_stream_attach(NULL));
     kintsu_stream spelling = _i ? STREAM_LEGACY : NULL;
     char *block = leave_pending(NULL, 8 * MIB);
     uint64_t calls = sim_counts(sim).calls;
@@ -329,7 +330,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, the_bytes_skipped_for_alignment_serve_other_requests);
     tcase_add_test(tests, the_drivers_granularity_is_followed);
     tcase_add_test(tests, the_fast_path_makes_no_driver_call_and_no_host_allocation);
-    tcase_add_loop_test(tests, the_legacy_stream_costs_one_question_a_call_and_no_event, 0, 2);
+    tcase_add_loop_test(tests, the_attached_legacy_stream_costs_one_question_a_call_and_no_event, 0,
+                        2);
     tcase_add_loop_test(tests,
                         one_stream_gets_the_same_addresses_whenever_work_ends_or_stats_are_read, 0,
                         STREAM_KINDS);

@@ -313,6 +313,21 @@ START_TEST(a_capture_whose_end_is_never_announced_ends_all_the_same) {
     ck_assert_uint_eq(trim_to(0), 8 * MIB);
 }
 
+START_TEST(a_foreign_capture_outlasts_the_frameworks_own) {
+    kintsu_device_stream stream = stream_of(LASTING);
+    drop(busy_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0));
+    OK(kintsu_framework_foreign_capture_begin(0));
+    OK(kintsu_framework_capture_begin(0));
+    sim_capture_begin(sim, stream.handle);
+    take_tensor(stream, 512, 1);
+    sim_graph_destroy(sim_capture_end(sim, stream.handle));
+    for (int ends = 0; ends < _i; ends++)
+        OK(kintsu_framework_capture_end(0));
+    ck_assert_uint_eq(trim_to(0), 0);
+    OK(kintsu_framework_foreign_capture_end(0));
+    ck_assert_uint_eq(trim_to(0), 8 * MIB);
+}
+
 START_TEST(a_block_is_revived_only_where_its_pool_is_free) {
     kintsu_device_stream stream = stream_of(EXTERNAL);
     char *first = take_tensor(stream, 1000, 1);
@@ -454,6 +469,7 @@ Suite *test_suite(void) {
                         FRAMEWORK_STREAMS);
     tcase_add_test(tests, an_unannounced_capture_on_a_stream_that_was_met_survives);
     tcase_add_test(tests, a_capture_whose_end_is_never_announced_ends_all_the_same);
+    tcase_add_loop_test(tests, a_foreign_capture_outlasts_the_frameworks_own, 0, 3);
     tcase_add_test(tests, a_block_is_revived_only_where_its_pool_is_free);
     tcase_add_loop_test(tests, reviving_waits_for_recorded_streams, 1, 12);
     tcase_add_test(tests, a_revived_block_waits_for_very_many_streams);

@@ -417,6 +417,7 @@ END_TEST
 START_TEST(neither_an_attached_stream_nor_the_legacy_one_is_fenced_in_such_a_capture) {
     kintsu_stream stream = sim_stream_create(sim, 0, true);
     OK(kintsu_stream_attach(stream));
+    OK(kintsu_stream_attach(NULL));
     char *live = take(2 * MIB);
     char *block = take_busy(stream, 2 * MIB);
     leave_pending(NULL, 2 * MIB);

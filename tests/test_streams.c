@@ -78,6 +78,7 @@ END_TEST
 /* Such an event would make the blocking streams wait for each other. */
 START_TEST(the_legacy_stream_gets_an_event_only_in_a_call_that_names_it) {
     never_wait_below_the_limit();
+    OK(kintsu_stream_attach(NULL));
     leave_pending(NULL, 8 * MIB);
     take_on(new_stream(ATTACHED), 8 * MIB);
     ck_assert_uint_eq(stats().event_records, 0);
@@ -90,11 +91,51 @@ START_TEST(a_request_does_not_make_blocking_streams_wait_for_each_other) {
     kintsu_stream first = sim_stream_create(sim, 0, true);
     kintsu_stream second = sim_stream_create(sim, 0, true);
     char *running = take(2 * MIB);
+    OK(kintsu_stream_attach(NULL));
     OK(kintsu_free_async(take_on(NULL, 512), NULL));
     use(first, running);
     take_busy(second, 8 * MIB);
     sim_advance(sim, second, 1);
     ck_assert(sim_in_use(sim, running, 2 * MIB, 0));
+}
+END_TEST
+
+enum {
+    BY_GENERATION = 1,
+    WITH_AFFINITY = 2,
+    BESIDE_A_TENSOR = 4,
+    LEGACY_FREES = 8
+};
+
+/* Frees a block that a blocking stream is using, with nothing but the legacy stream's own rule to
+ * order the two. With `capturing`, that stream captures meanwhile. */
+static char *free_on_legacy_after_blocking_work(int way, kintsu_stream capturing) {
+    if (way & WITH_AFFINITY) OK(kintsu_configure("stream_affinity=on"));
+    if (way & BESIDE_A_TENSOR) take_tensor((kintsu_device_stream){NULL, 0, true}, 512, 0);
+    OK(kintsu_free_async(take_on(NULL, 8 * MIB), NULL)); /* Opens the fast path. */
+    kintsu_generation step = 0;
+    if (way & BY_GENERATION) OK(kintsu_generation_begin(&step));
+    char *block = take_on(NULL, 8 * MIB);
+    use(sim_stream_create(sim, 0, true), block);
+    if (capturing) sim_capture_begin(sim, capturing);
+    OK(step ? kintsu_generation_free(step) : kintsu_free_async(block, NULL));
+    if (capturing) sim_graph_destroy(sim_capture_end(sim, capturing));
+    return block;
+}
+
+START_TEST(a_free_on_the_legacy_stream_orders_the_blocking_streams) {
+    char *block = free_on_legacy_after_blocking_work(_i, NULL);
+    ck_assert_ptr_eq(take_on(NULL, 8 * MIB), block);
+    use(sim_stream_create(sim, 0, true), block);
+    ck_assert_pstr_eq(sim_violation(sim), NULL);
+}
+END_TEST
+
+START_TEST(where_a_capture_forbids_that_the_block_waits_for_the_device) {
+    never_wait_below_the_limit();
+    char *block = free_on_legacy_after_blocking_work(_i, sim_stream_create(sim, 0, true));
+    ck_assert_ptr_ne(take_on(NULL, 8 * MIB), block);
+    ck_assert_uint_eq(trim_to(0), 8 * MIB);
 }
 END_TEST
 
@@ -321,6 +362,27 @@ START_TEST(the_wait_times_out_and_is_not_repeated_until_the_stream_moves) {
 }
 END_TEST
 
+START_TEST(a_timeout_does_not_write_off_memory_that_had_no_fence_to_wait_for) {
+    kintsu_stream stuck = new_stream(PLAIN);
+    char *block = take(8 * MIB);
+    OK(kintsu_framework_foreign_capture_begin(0));
+    OK(kintsu_free(block));
+    sim_stall(sim, stuck, true);
+    leave_pending(stuck, 8 * MIB);
+    take(8 * MIB);
+    ck_assert_uint_eq(stats().wait_timeouts, 1);
+    OK(kintsu_framework_foreign_capture_end(0));
+    sim_stall(sim, stuck, false);
+    for (int round = 0; round < 20; round++) {
+        block = take(8 * MIB);
+        OK(kintsu_framework_foreign_capture_begin(0));
+        OK(kintsu_free(block));
+        OK(kintsu_framework_foreign_capture_end(0));
+    }
+    ck_assert_uint_eq(stats().now.reserved, 24 * MIB);
+}
+END_TEST
+
 START_TEST(a_stuck_stream_does_not_hide_the_progress_of_another) {
     kintsu_stream stuck = new_stream(PLAIN);
     OK(kintsu_reserve(0, 16 * MIB));
@@ -523,11 +585,14 @@ START_TEST(a_stream_is_detached_even_if_the_driver_fails) {
 }
 END_TEST
 
-START_TEST(the_legacy_stream_is_always_attached_and_the_per_thread_one_never) {
+START_TEST(the_legacy_stream_can_be_attached_and_the_per_thread_one_cannot) {
     OK(kintsu_stream_attach(NULL));
-    OK(kintsu_stream_detach(NULL));
+    OK(kintsu_stream_detach(STREAM_PER_THREAD));
     leave_pending(NULL, 8 * MIB);
     ck_assert_uint_eq(sim_counts(sim).event_records, 0);
+    OK(kintsu_stream_detach(STREAM_LEGACY));
+    leave_pending(NULL, 8 * MIB);
+    ck_assert_uint_eq(sim_counts(sim).event_records, 1);
     REFUSED(kintsu_stream_attach(STREAM_PER_THREAD), KINTSU_ERR_ARGUMENT,
             "another stream on each thread");
 }
@@ -609,6 +674,10 @@ Suite *test_suite(void) {
                         STREAM_KINDS);
     tcase_add_test(tests, the_legacy_stream_gets_an_event_only_in_a_call_that_names_it);
     tcase_add_test(tests, a_request_does_not_make_blocking_streams_wait_for_each_other);
+    tcase_add_loop_test(tests, a_free_on_the_legacy_stream_orders_the_blocking_streams, 0,
+                        LEGACY_FREES);
+    tcase_add_loop_test(tests, where_a_capture_forbids_that_the_block_waits_for_the_device, 0,
+                        LEGACY_FREES);
     tcase_add_loop_test(tests, a_stream_that_is_never_idle_still_passes_its_memory_on, 0,
                         STREAM_KINDS);
     tcase_add_loop_test(tests, a_thousand_frees_in_flight_need_only_a_few_events, 0, STREAM_KINDS);
@@ -630,6 +699,7 @@ Suite *test_suite(void) {
                         STREAM_KINDS);
     tcase_add_test(tests, the_wait_is_for_the_oldest_free_alone);
     tcase_add_test(tests, the_wait_times_out_and_is_not_repeated_until_the_stream_moves);
+    tcase_add_test(tests, a_timeout_does_not_write_off_memory_that_had_no_fence_to_wait_for);
     tcase_add_test(tests, a_stuck_stream_does_not_hide_the_progress_of_another);
     tcase_add_test(tests, a_fence_on_a_stuck_device_does_not_hide_a_later_one_on_the_stream);
     tcase_add_loop_test(tests, work_may_end_between_any_two_polls_of_a_request_that_grows, 0, 6);
@@ -643,7 +713,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, attaching_a_handle_again_forgets_a_stream_that_died_attached);
     tcase_add_test(tests, a_free_records_an_event_unless_the_stream_is_attached);
     tcase_add_loop_test(tests, a_stream_is_detached_even_if_the_driver_fails, 1, 5);
-    tcase_add_test(tests, the_legacy_stream_is_always_attached_and_the_per_thread_one_never);
+    tcase_add_test(tests, the_legacy_stream_can_be_attached_and_the_per_thread_one_cannot);
     tcase_add_test(tests, the_per_thread_stream_of_another_thread_is_another_stream);
     tcase_add_loop_test(tests, thousands_of_short_lived_streams_leave_nothing_to_build_up, 0, 3);
     tcase_add_loop_test(tests, with_affinity_freed_memory_stays_on_its_stream_even_when_passed, 0,

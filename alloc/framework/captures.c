@@ -5,29 +5,49 @@
 #include "../pending.h"
 #include "framework.h"
 
-static void end_one(struct device *dev) {
-    dev->framework_captures--;
+static unsigned *count_of(struct device *dev, bool is_foreign) {
+    return is_foreign ? &dev->foreign_captures : &dev->framework_captures;
+}
+
+static void end_one(struct device *dev, bool is_foreign) {
+    --*count_of(dev, is_foreign);
     gate_open(dev->index);
 }
 
 /* There is no last poll, as there is in kintsu_capture_begin: the capture may have begun. */
-kintsu_status kintsu_framework_capture_begin(int device) {
+static kintsu_status begin(int device, bool is_foreign) {
     struct device *dev;
     TRY(core_lock_device(device, &dev));
-    dev->framework_captures++;
-    dev->framework_capture_seen = false;
+    ++*count_of(dev, is_foreign);
+    if (!is_foreign) dev->framework_capture_seen = false;
     gate_shut(dev->index);
     device_unlock(dev);
     gate_drain(dev->index);
     return KINTSU_OK;
 }
 
-kintsu_status kintsu_framework_capture_end(int device) {
+static kintsu_status end(int device, bool is_foreign) {
     struct device *dev;
     TRY(core_lock_device(device, &dev));
-    if (dev->framework_captures) end_one(dev);
+    if (*count_of(dev, is_foreign)) end_one(dev, is_foreign);
     device_unlock(dev);
     return KINTSU_OK;
+}
+
+kintsu_status kintsu_framework_capture_begin(int device) {
+    return begin(device, false);
+}
+
+kintsu_status kintsu_framework_capture_end(int device) {
+    return end(device, false);
+}
+
+kintsu_status kintsu_framework_foreign_capture_begin(int device) {
+    return begin(device, true);
+}
+
+kintsu_status kintsu_framework_foreign_capture_end(int device) {
+    return end(device, true);
 }
 
 kintsu_status captures_end_if_over(struct device *dev) {
@@ -35,6 +55,6 @@ kintsu_status captures_end_if_over(struct device *dev) {
     bool goes_on;
     TRY(pending_any_lasting_captured(dev, &goes_on));
     while (!goes_on && dev->framework_captures)
-        end_one(dev);
+        end_one(dev, false);
     return KINTSU_OK;
 }

@@ -52,6 +52,10 @@ KINTSU_API kintsu_status kintsu_framework_meet_stream(const kintsu_device_stream
 KINTSU_API kintsu_status kintsu_framework_capture_begin(int device);
 KINTSU_API kintsu_status kintsu_framework_capture_end(int device);
 
+/* The same for a capture on a stream that kintsu may never see. It ends only when that is said. */
+KINTSU_API kintsu_status kintsu_framework_foreign_capture_begin(int device);
+KINTSU_API kintsu_status kintsu_framework_foreign_capture_end(int device);
+
 /* As kintsu_pool_release. The name is free for a new pool. */
 KINTSU_API kintsu_status kintsu_framework_release_pool(int device, kintsu_pool_name pool);
 

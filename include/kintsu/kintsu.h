@@ -120,8 +120,10 @@ KINTSU_API kintsu_status kintsu_allocate(void **ptr, const kintsu_request *reque
 
 /* Lets calls on `stream` skip the driver altogether. The caller promises to detach the stream
  * before destroying it or resetting its device, and to announce any capture it joins with
- * kintsu_capture_begin. The legacy default stream is always attached; the per-thread one cannot be.
- */
+ * kintsu_capture_begin. The per-thread default stream cannot be attached.
+ *
+ * The legacy one is attached for the current device, and detached for all. Its promise is another:
+ * that no blocking stream counts on a free there to order it after another blocking stream. */
 KINTSU_API kintsu_status kintsu_stream_attach(kintsu_stream stream);
 KINTSU_API kintsu_status kintsu_stream_detach(kintsu_stream stream);
 

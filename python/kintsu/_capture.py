@@ -16,8 +16,8 @@ def foreign_capture(device: Any = None) -> Iterator[None]:
     freed memory stays on its stream instead.
     """
     index = index_of(device)
-    check(lib.kintsu_framework_capture_begin(index))
+    check(lib.kintsu_framework_foreign_capture_begin(index))
     try:
         yield
     finally:
-        check(lib.kintsu_framework_capture_end(index))
+        check(lib.kintsu_framework_foreign_capture_end(index))

@@ -104,7 +104,8 @@ START_TEST(stream_zero_means_what_it_does_in_the_callers_file) {
     CUDA(cudaMallocAsync(&legacy, 100, 0));
     ck_assert_ptr_eq(block_at(own).stream, cudaStreamPerThread);
     ck_assert_ptr_eq(block_at(legacy).stream, cudaStreamLegacy);
-    /* Only the per-thread stream needs an event for a free. */
+    /* Then only the per-thread stream needs an event for a free. */
+    ck_assert_int_eq(kintsu_stream_attach(cudaStreamLegacy), KINTSU_OK);
     CUDA(cudaFreeAsync(legacy, 0));
     ck_assert_uint_eq(stats_now().event_records, 0);
     free_per_thread(own);

@@ -63,9 +63,9 @@ void add_ballast() {
 }
 
 Stream::Stream(int stream_kind) : kind(stream_kind) {
+    unsigned flags = kind == BLOCKING ? cudaStreamDefault : cudaStreamNonBlocking;
     if (kind != LEGACY)
-        CUDA(once_there_is_room(
-            [&] { return cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking); }));
+        CUDA(once_there_is_room([&] { return cudaStreamCreateWithFlags(&handle, flags); }));
     if (kind == ATTACHED) KINTSU(kintsu_stream_attach(handle));
 }
 

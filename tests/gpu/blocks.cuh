@@ -31,11 +31,12 @@ void add_ballast();
 enum StreamKind {
     PLAIN,
     ATTACHED,
-    LEGACY
+    LEGACY,
+    BLOCKING // Created, and ordered with the legacy one. Only for tests of that.
 };
 constexpr int CREATED_KINDS = 2, ALL_KINDS = 3;
 
-// Created streams do not synchronise with the legacy one, which would hide missing order.
+// Other created streams do not synchronise with the legacy one, which would hide missing order.
 class Stream {
   public:
     explicit Stream(int stream_kind = PLAIN);

@@ -58,6 +58,20 @@ GPU_TEST_EACH(a_stream_that_takes_over_a_handle_does_not_take_over_its_frees, CR
     ck_assert_msg(successors.back() == handle, "the driver did not reuse the handle");
 }
 
+GPU_TEST(a_free_on_the_legacy_stream_orders_two_blocking_streams) {
+    Stream first(BLOCKING), second(BLOCKING);
+    Gate gate;
+    Block block = allocate(BLOCK_BYTES, cudaStreamLegacy);
+    gate.hold(block, first);
+    release(block, cudaStreamLegacy);
+    Block next = allocate(BLOCK_BYTES, cudaStreamLegacy);
+    EXPECT(next.words == block.words);
+    gate.expect_to_block([&] {
+        fill_and_verify(next, 1, second);
+        CUDA(cudaStreamSynchronize(second));
+    });
+}
+
 GPU_TEST(the_per_thread_handle_is_another_stream_on_each_thread) {
     expect_threads_to_keep_apart(cudaStreamPerThread);
 }

@@ -154,9 +154,9 @@ START_TEST(a_capture_with_no_pool_survives_a_call_and_the_projectors_end) {
     if (is_installed) OK(kintsu_framework_capture_begin(0));
     sim_capture_begin(sim, stream);
     ck_assert_int_eq(project(projector, 6, stream), KINTSU_ERR_CAPTURE);
-    OK(kintsu_framework_capture_begin(0));
+    OK(kintsu_framework_foreign_capture_begin(0));
     kintsu_projector_destroy(projector);
-    OK(kintsu_framework_capture_end(0));
+    OK(kintsu_framework_foreign_capture_end(0));
     end_whole_capture(stream);
     if (is_installed) OK(kintsu_framework_capture_end(0));
     ck_assert_uint_eq(stats().live_blocks, 0);

@@ -187,8 +187,16 @@ static bool can_follow(const struct model_block *block, int slot) {
     return usable & BIT(block->home) && capture_of(block->home) == capture_of(slot);
 }
 
+/* Whether to queue no wait between these two, and count on the legacy stream's own rule. */
+static bool leaves_order_implicit(int legacy, int other) {
+    const struct model_stream *stream = &model.streams[legacy];
+    return stream->kind == SLOT_LEGACY && !stream->attached && model.streams[other].blocking &&
+           model.streams[other].device == stream->device && dice_percent(&model.dice, 80);
+}
+
 static void follow(struct model_block *block, int slot) {
-    if (!is_ready(block, slot)) model_stream_wait(slot, block->home);
+    if (!is_ready(block, slot) && !leaves_order_implicit(block->home, slot))
+        model_stream_wait(slot, block->home);
     block->ready |= BIT(slot);
 }
 
@@ -265,6 +273,7 @@ void model_block_settle(struct model_block *block, int slot) {
     for (int user = 0; user < MODEL_STREAMS; user++) {
         if (user == slot || !(undeclared_users(block) & BIT(user))) continue;
         bool orderable = slot != NO_STREAM && capture_of(user) == capture_of(slot);
+        if (orderable && leaves_order_implicit(slot, user)) continue;
         if (orderable && dice_percent(&model.dice, 60))
             model_stream_wait(slot, user);
         else

@@ -20,6 +20,13 @@ BUGS = [
         "model/mixed",
     ),
     Bug(
+        "queue nothing at a free on the legacy stream",
+        "streams.c",
+        "return *queued ? lane_fence_free(dev, lane, bytes) : KINTSU_OK;",
+        "(void)lane_now(dev, lane); return KINTSU_OK;",
+        "model/mixed",
+    ),
+    Bug(
         "lose the later epoch when joining two pieces",
         "heap.c",
         "if (epoch != next_epoch && shelf_is_pending(shelf, max_u64(epoch, next_epoch))) return;",
@@ -281,8 +288,8 @@ BUGS = [
     Bug(
         "ignore a failed event record",
         "free.c",
-        "TRY(lane_fence_free(dev, lane, block->size));",
-        "(void)lane_fence_free(dev, lane, block->size);",
+        "TRY(open_epoch_for_free(dev, lane, block->size));",
+        "(void)open_epoch_for_free(dev, lane, block->size);",
         "faults/streams_and_records",
     ),
     Bug(

@@ -145,6 +145,20 @@ static void step_every_stream(void) {
     }
 }
 
+/* As a program that allocates and frees on the legacy stream, and works on others. */
+static void step_through_legacy(void) {
+    struct wish wish = any_wish();
+    wish = (struct wish){.size = wish.size,
+                         .stream = model_stream_find(SLOT_LEGACY, wish.device),
+                         .device = wish.device};
+    for (int round = 0; round < 3 && model_streams_usable() & BIT(wish.stream); round++) {
+        struct model_block *block = model_block_allocate(wish);
+        if (!block) return;
+        model_block_launch(block, any_stream());
+        model_block_free(block, wish.stream);
+    }
+}
+
 static void step_launch(void) {
     struct model_block *block = any_block();
     if (block) model_block_launch(block, any_stream());
@@ -173,7 +187,7 @@ static void step_stream(void) {
     } else if (percent(60)) {
         model_stream_destroy(any_of(created));
     } else {
-        int slot = any_of(created);
+        int slot = percent(30) ? model_stream_find(SLOT_LEGACY, any_device()) : any_of(created);
         model_stream_set_attached(slot, !model.streams[slot].attached);
     }
 }
@@ -402,6 +416,7 @@ static const struct step {
     {step_wander, 15, IN(PEERS), 0},
     {step_guest, 3, 0, 0},
     {step_many_streams, 2, 0, 0},
+    {step_through_legacy, 4, 0, 0},
 };
 
 static void draw_habits(enum theme theme) {

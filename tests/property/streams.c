@@ -113,11 +113,13 @@ void model_stream_destroy(int slot) {
 
 void model_stream_set_attached(int slot, bool attached) {
     struct model_stream *stream = &model.streams[slot];
-    if (stream->kind != SLOT_CREATED || stream->attached == attached || !may_change(slot)) return;
+    bool can_attach = stream->kind == SLOT_CREATED || stream->kind == SLOT_LEGACY;
+    if (!can_attach || stream->attached == attached || !may_change(slot)) return;
     trail_note("%s s%d", attached ? "attach" : "detach", slot);
     uint64_t pinned = model.pinned;
     model.pinned |= BIT(slot);
-    MUST(attached ? kintsu_stream_attach(stream->handle) : kintsu_stream_detach(stream->handle));
+    kintsu_stream handle = model_stream_handle(slot);
+    MUST(attached ? kintsu_stream_attach(handle) : kintsu_stream_detach(handle));
     model.pinned = pinned;
     stream->attached = attached;
 }

@@ -27,7 +27,7 @@ static const struct campaign {
     [THEME_RUN_AHEAD] = {"run_ahead", 60, NEEDS(WAITED) | NEEDS(TIMED_OUT)},
     [THEME_GENERATIONS] = {"generations", 100,
                            NEEDS(SURVIVORS) | NEEDS(GENERATION_OUTLIVED_STREAM)},
-    [THEME_GRAPHS] = {"graphs", 300,
+    [THEME_GRAPHS] = {"graphs", 800,
                       NEEDS(CAPTURE_FORKED) | NEEDS(UNANNOUNCED_CAPTURE) | NEEDS(POOL_SHARED) |
                           NEEDS(FREED_IN_CAPTURE) | NEEDS(BUSY_BLOCK_FREED_IN_FORK) |
                           NEEDS(BUSY_POOL_BLOCK_FREED_IN_FORK) | NEEDS(REPLAYED) |
