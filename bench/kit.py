@@ -1,4 +1,4 @@
-"""What the benchmarks of memory share."""
+"""What the benchmarks share."""
 
 import csv
 from collections.abc import Callable, Iterable
@@ -17,6 +17,11 @@ SETTINGS = {
     "cudaMallocAsync": "backend:cudaMallocAsync",
 }
 PEERS = list(SETTINGS)[1:]
+
+
+def likely_need(job: str, allocator: str) -> float:
+    """Memory needed / peak requested, from replays. It only says where to start looking."""
+    return float(RECORDED[job].get("cap_" + allocator, 1.01))
 
 
 def smallest(finishes: Callable[[int], bool], guess: int) -> int:

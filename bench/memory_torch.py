@@ -16,10 +16,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from kit import RECORDED, SETTINGS, SUFFIX, smallest
+from kit import RECORDED, SETTINGS, SUFFIX, likely_need, smallest
 
 # Of the search for the room that a trace needs.
-STEPS_IN_PEAK, FIRST_GUESS = 200, 1.01
+STEPS_IN_PEAK = 200
 
 
 def allocator_in_use() -> str:
@@ -98,14 +98,14 @@ def leaving_free(room: int) -> Iterator[None]:
 
 
 def measure_needed(path: str, allocator: str) -> dict[str, object]:
-    recorded = RECORDED[Path(path).name.removesuffix(SUFFIX)]
+    job = Path(path).name.removesuffix(SUFFIX)
 
     def finishes_in(steps: int) -> bool:
         start_afresh()
-        with leaving_free(int(recorded["peak_requested"]) * steps // STEPS_IN_PEAK):
+        with leaving_free(int(RECORDED[job]["peak_requested"]) * steps // STEPS_IN_PEAK):
             return finishes(path)
 
-    guess = math.ceil(STEPS_IN_PEAK * float(recorded.get("cap_" + allocator, FIRST_GUESS)))
+    guess = math.ceil(STEPS_IN_PEAK * likely_need(job, allocator))
     return {"needed": smallest(finishes_in, guess) / STEPS_IN_PEAK}
 
 

@@ -4,8 +4,9 @@ Needs a GPU and kintsu's Python package. Prints Markdown, and exits with 1 unles
 costs less than each form of PyTorch's.
 
 The jobs are so small that the host is what they wait for. Each allocator has one process, which
-switches between its ways of recording, and the two take turns: one runs at a time, and any drift of
-the machine hits all alike. A figure is the median over the rounds.
+switches between its ways of recording, and they take turns: one runs at a time, and any drift of
+the machine hits all alike. `kintsu record` cannot be switched off, so it has a third process. A
+figure is the median over the rounds.
 """
 
 import argparse
@@ -21,12 +22,13 @@ from statistics import median, quantiles
 
 Step = Callable[[], None]
 
-# The first of each is its baseline. kintsu notes Python stacks even when it is not recording, so
-# its baseline has that switched off too.
+# kintsu notes Python stacks even when it is not recording, so its baseline has that switched off.
 WAYS = {
     "kintsu": ["no stacks", "stacks, as installed", "recording", "recording, record_mmap=off"],
     "PyTorch": ["no history", 'history, stacks="python"', "history, default"],
+    "kintsu record": ["PyTorch's history, and samples"],
 }
+BASELINES = {name: ways[0] for name, ways in WAYS.items()} | {"kintsu record": "no history"}
 TIMED_STEPS = 4
 
 
@@ -95,12 +97,15 @@ def serve(allocator: str) -> None:
         if not kintsu.install():
             sys.exit(1)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
+    switches: dict[str, Callable[[str], contextlib.AbstractContextManager[object]]]
+    switches = {"kintsu": kintsu_way, "PyTorch": torch_way}
+    switch = switches.get(allocator, contextlib.nullcontext)
     jobs: dict[str, Step] = {}
     for line in sys.stdin:
         job, way = line.rstrip().split("\t")
         if job not in jobs:
             jobs[job] = make_job(job)
-        with kintsu_way(way) if allocator == "kintsu" else torch_way(way):
+        with switch(way):
             jobs[job]()
             before = torch.cuda.memory_stats()["allocation.all.allocated"]
             torch.cuda.synchronize()
@@ -114,10 +119,13 @@ def serve(allocator: str) -> None:
 
 
 class Worker:
-    def __init__(self, allocator: str) -> None:
+    def __init__(self, allocator: str, folder: str) -> None:
+        command = [sys.executable, __file__, "--serve", allocator]
+        if allocator == "kintsu record":
+            command = [sys.executable, "-m", "kintsu", "record", "-o", folder, *command]
         unwanted = ("KINTSU_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
         self.process = subprocess.Popen(
-            [sys.executable, __file__, "--serve", allocator],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={name: value for name, value in os.environ.items() if name not in unwanted},
@@ -149,11 +157,13 @@ def compare(workers: dict[str, Worker], job: str, rounds: int) -> bool:
     print("|---|---|--:|--:|--:|")
     slowdown = {}
     for allocator, way in turns:
-        pairs = list(zip(seconds[way], seconds[WAYS[allocator][0]], strict=True))
+        pairs = list(zip(seconds[way], seconds[BASELINES[allocator]], strict=True))
         low, slowdown[way], high = quantiles([a / b - 1 for a, b in pairs], n=4)
         each = median(a - b for a, b in pairs) / allocations[way]
         extra = f"{slowdown[way]:+.1%} ({low:+.1%} to {high:+.1%}) | {each * 1e9:,.0f}"
-        cells = f"{median(seconds[way]) * 1e3:.2f} | {' |' if way == WAYS[allocator][0] else extra}"
+        cells = (
+            f"{median(seconds[way]) * 1e3:.2f} | {' |' if way == BASELINES[allocator] else extra}"
+        )
         print(f"| {allocator} | {way} | {cells} |", flush=True)
     return all(slowdown["recording"] < slowdown[way] for way in WAYS["PyTorch"][1:])
 
@@ -168,11 +178,12 @@ def main() -> int:
         return 0
     if args.rounds < 2:
         parser.error("quartiles need two rounds or more")
-    workers = {allocator: Worker(allocator) for allocator in WAYS}
-    machines = {worker.read().strip() for worker in workers.values()}
-    missed = [job for job in ("transformer", "gru") if not compare(workers, job, args.rounds)]
-    for worker in workers.values():
-        worker.process.communicate()
+    with tempfile.TemporaryDirectory() as folder:
+        workers = {allocator: Worker(allocator, folder) for allocator in WAYS}
+        machines = {worker.read().strip() for worker in workers.values()}
+        missed = [job for job in ("transformer", "gru") if not compare(workers, job, args.rounds)]
+        for worker in workers.values():
+            worker.process.communicate()
     print("", *machines, *(f"MISS: recording {job} costs no less" for job in missed), sep="\n")
     return 1 if missed else 0
 

@@ -71,13 +71,3 @@ def plain_inverses(
     for gram in grams:
         gram.diagonal().add_(DAMPING * gram.trace() / width)
     return [torch.cholesky_inverse(torch.linalg.cholesky(gram)) for gram in grams]
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(*columns: str) -> None:
-    print()
-    print_row(*columns)
-    print_row("---", *["--:"] * (len(columns) - 1))

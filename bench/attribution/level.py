@@ -14,6 +14,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from kit import print_head, print_row
+
 LAYERS, WIDTH, QUERIES = 8, 256, 16
 CHUNK_ROWS, CHUNKS = 64, 10_002  # The first three are taken together.
 MIB = 1 << 20
@@ -134,13 +137,13 @@ def measure() -> dict[str, Any]:
             "largest": follow_kintsu(tenth, queries, [max(varying)]),
             "PyTorch, varying": {"gram": follow_pytorch(train, varying)},
         }
-    common.print_head("Run", "Stage", "Samples", *(f"{field}, MiB" for field in FIELDS))
+    print_head("Run", "Stage", "Samples", *(f"{field}, MiB" for field in FIELDS))
     for name, stages in runs.items():
         for stage, run in stages.items():
             ranges = (
                 f"{min(run[field]) / MIB:.2f} to {max(run[field]) / MIB:.2f}" for field in FIELDS
             )
-            common.print_row(name, stage, len(run["reserved"]), *ranges)
+            print_row([name, stage, len(run["reserved"]), *ranges])
     return runs
 
 

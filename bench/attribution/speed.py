@@ -21,10 +21,12 @@ from typing import Any
 import common
 import numpy as np
 import torch
-from common import print_head, print_row
 
 import kintsu
 from kintsu import attribution
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from kit import print_head, print_row
 
 WIDTH = 4096
 PLAIN_ROWS, PLAIN_QUERIES = 128, 32
@@ -118,7 +120,7 @@ def plain_way(folder: Path) -> tuple[Any, list[float]]:
     return scores.cpu().numpy(), times
 
 
-def our_way(folder: Path, layers: int, precision: str, rounds: int) -> tuple[Any, dict[str, float]]:
+def our_way(folder: Path, args: argparse.Namespace, precision: str) -> tuple[Any, dict[str, float]]:
     """The scores, and the median seconds of the whole call and of each stage."""
     times: dict[str, list[float]] = {}
 
@@ -126,7 +128,9 @@ def our_way(folder: Path, layers: int, precision: str, rounds: int) -> tuple[Any
         if progress.done == progress.total:
             times.setdefault(progress.stage, []).append(progress.seconds)
 
-    options: dict[str, Any] = {"layers": [WIDTH] * layers, "precision": precision, "progress": note}
+    rounds = args.rounds
+    options: dict[str, Any] = {"layers": [WIDTH] * args.layers, "precision": precision}
+    options |= {"threads": args.threads, "progress": note}
     train, queries, out = (folder / name for name in ("train.npy", "queries.npy", "scores.npy"))
     times["whole"] = [
         seconds(lambda: attribution.score(train, queries, out, **options)) for _ in range(rounds)
@@ -162,7 +166,7 @@ def compare_with_ceilings(
     for precision in args.precisions:
         products = product_rate(precision)
         torch.cuda.empty_cache()
-        scores, times = our_way(folder, args.layers, precision, args.rounds)
+        scores, times = our_way(folder, args, precision)
         cells = []
         for stage, count in operations.items():
             floors = {name: 4 * numbers / rate for name, rate in rates.items()} | {
@@ -175,12 +179,14 @@ def compare_with_ceilings(
                 missed.append(f"{stage} in {precision} reaches {share:.0%} of {bound}")
         off, whole[precision] = common.error(scores, exact), times["whole"]
         print_row(
-            precision,
-            f"{products / 1e12:.0f}",
-            *cells,
-            f"{times['solve']:.2f} s",
-            f"{times['whole']:.2f} s",
-            f"{off:.1e}",
+            [
+                precision,
+                f"{products / 1e12:.0f}",
+                *cells,
+                f"{times['solve']:.2f} s",
+                f"{times['whole']:.2f} s",
+                f"{off:.1e}",
+            ]
         )
         if precision == "fp32" and not off <= ERROR_TARGET:
             missed.append(f"the error in fp32 is {off:.1e}")
@@ -194,6 +200,7 @@ def main() -> int:
     parser.add_argument("--queries", type=int, default=256)
     parser.add_argument("--precisions", nargs="+", default=["fp32", "tf32", "bf16"])
     parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--threads", type=int, help="that read, in place of kintsu's default")
     parser.add_argument("--no-peer", action="store_true", help="leave out the plain PyTorch way")
     args = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, PyTorch {torch.__version__}")

@@ -20,7 +20,7 @@ from statistics import geometric_mean
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from kit import PEERS, RECORDED, SETTINGS, print_head, print_row, smallest
+from kit import PEERS, RECORDED, SETTINGS, likely_need, print_head, print_row, smallest
 
 HERE = Path(__file__).resolve().parent
 CAP_JOBS = ("attribution_chunks", "gnn_varsize", "moe_train")
@@ -35,6 +35,8 @@ class Run:
     length: int = 0
     seconds: list[float] = field(default_factory=list)
     results: list[float] = field(default_factory=list)
+    collecting: list[float] = field(default_factory=list)  # Seconds in Python's collector.
+    maps: dict[int, int] = field(default_factory=dict)  # kintsu's so far, by the steps done.
     figures: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -83,6 +85,8 @@ class Worker:
             for step in reply.pop("steps", ()):
                 self.run.seconds.append(step["seconds"])
                 self.run.results.append(step["result"])
+                self.run.collecting.append(step["collecting"])
+            self.run.maps[len(self.run.seconds)] = reply.get("map_calls", 0)
             self.run.figures = reply
 
     def end(self) -> Run:
@@ -110,9 +114,7 @@ def smallest_percent(worker: Worker, job: str) -> int:
         worker.begin(job, cap_of(job, percent), 1)
         return worker.end().finished
 
-    # The figures from replays only say where to start looking.
-    guess = math.ceil(100 * float(RECORDED[job].get("cap_" + worker.allocator, 1.01)))
-    return smallest(finishes, guess)
+    return smallest(finishes, math.ceil(100 * likely_need(job, worker.allocator)))
 
 
 def cap_of(job: str, percent: int) -> int:
@@ -124,10 +126,14 @@ def deviation(run: Run, reference: Run) -> float:
     return max(abs(a - b) / max(abs(b), 1e-6) for a, b in pairs)
 
 
-def worst_lag(ours: Run, peers: list[Run]) -> float:
-    """The most seconds that one timed step lost to a peer, which tells a stall from a cost."""
-    steps = range(ours.length // 2, ours.length)
-    return max(ours.seconds[i] - min(peer.seconds[i] for peer in peers) for i in steps)
+def worst_step(ours: Run, peers: list[Run]) -> str:
+    """The timed step that lost most to a peer, which tells a stall from a cost, and whose it is."""
+    lag, step = max(
+        (ours.seconds[i] - min(peer.seconds[i] for peer in peers), i)
+        for i in range(ours.length // 2, ours.length)
+    )
+    maps = ours.maps[step + 1] - ours.maps[step]
+    return f"{1000 * lag:.0f}; {1000 * ours.collecting[step]:.0f}; {maps}"
 
 
 def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
@@ -140,7 +146,7 @@ def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
         "job",
         *SETTINGS,
         "time / fastest peer",
-        "worst step's lag, ms",
+        "worst step: ms lost; ms collecting garbage; maps",
         "deviation",
         "kintsu's maps, waits",
     )
@@ -160,8 +166,7 @@ def compare_jobs(workers: list[Worker], jobs: list[str]) -> list[str]:
         peers_off = max(deviation(runs[peer], native) for peer in PEERS)
         cells = [f"{held[name]:.3f}; {run.second_half:.3f}" for name, run in runs.items()]
         calls = f"{ours.figures['map_calls']:,}, {ours.figures['waits']}"
-        lag = worst_lag(ours, [runs[peer] for peer in PEERS])
-        cells += [f"{time:.3f}", f"{1000 * lag:.0f}"]
+        cells += [f"{time:.3f}", worst_step(ours, [runs[peer] for peer in PEERS])]
         print_row([f"`{job}`", *cells, f"{ours_off:.0e}, {peers_off:.0e}", calls])
         if job in RECORDED:
             ratios.append(held)

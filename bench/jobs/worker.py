@@ -4,6 +4,7 @@ Each job gets a process of its own, forked once the slow imports are done and be
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -43,11 +44,18 @@ def generate_1000() -> workloads.Step:
 
 
 def timed(step: workloads.Step) -> dict[str, float]:
+    marks: list[float] = []  # Each collection's start, and then its end.
+    gc.callbacks.append(lambda *_: marks.append(time.perf_counter()))
     start = time.perf_counter()
     result = step()
     torch.cuda.synchronize()
     seconds = time.perf_counter() - start
-    return {"seconds": seconds, "result": result.cpu().double().mean().item()}
+    gc.callbacks.pop()
+    return {
+        "seconds": seconds,
+        "collecting": sum(end - began for began, end in zip(marks[::2], marks[1::2], strict=True)),
+        "result": result.cpu().double().mean().item(),
+    }
 
 
 def figures(allocator: str) -> dict[str, int]:
@@ -87,6 +95,8 @@ def import_ahead() -> None:
         for name in SLOW_IMPORTS:
             with contextlib.suppress(ImportError):  # Only the jobs that need it will fail.
                 importlib.import_module(name)
+    # A full collection of all that takes up to half a second, in whichever step it happens to fall.
+    gc.freeze()
 
 
 def main() -> None:
