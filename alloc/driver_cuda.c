@@ -3,7 +3,6 @@
 
 #include <pthread.h>
 #include <stdio.h>
-#include <time.h>
 
 struct cuda_device cuda_devices[MAX_DEVICES];
 
@@ -22,39 +21,6 @@ bool cuda_primary_is_absent(int device) {
     return is_guest() &&
            libcuda.DevicePrimaryCtxGetState(cuda_devices[device].id, &flags, &active) == CUDA_OK &&
            !active;
-}
-
-static _Thread_local unsigned own_endings;
-
-/* Each side counts itself in before it looks at the other, so at least one sees the other. */
-void cuda_primary_begin_ending(int device) {
-    own_endings++;
-    atomic_fetch_add(&cuda_devices[device].enders, 1);
-    while (atomic_load(&cuda_devices[device].holders))
-        (void)nanosleep(&(struct timespec){.tv_nsec = CUDA_ENDING_SLEEP_NS}, NULL);
-}
-
-void cuda_primary_finish_ending(int device) {
-    atomic_fetch_sub(&cuda_devices[device].enders, 1);
-    own_endings--;
-}
-
-bool cuda_primary_may_be_ending(int device) {
-    return atomic_load(&cuda_devices[device].enders) && !own_endings;
-}
-
-bool cuda_primary_hold(int device) {
-    if (!is_guest()) return true;
-    /* Those who would be turned away anyway stay out, or an ending might never see no holder. */
-    if (cuda_primary_may_be_ending(device)) return false;
-    atomic_fetch_add(&cuda_devices[device].holders, 1);
-    if (!cuda_primary_may_be_ending(device)) return true;
-    cuda_primary_drop_hold(device);
-    return false;
-}
-
-void cuda_primary_drop_hold(int device) {
-    if (is_guest()) atomic_fetch_sub(&cuda_devices[device].holders, 1);
 }
 
 /* A guest only learns the handle of a context that the program holds, so that the program's last
@@ -85,9 +51,8 @@ static bool thread_has_context_on(int device) {
 /* A guest prefers the thread's context, since another thread may end the primary one at any time.
  */
 kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit) {
-    bool does_without = need == CUDA_NO_CONTEXT &&
-                        (cuda_primary_may_be_ending(device) || cuda_primary_is_absent(device));
-    bool stays = is_guest() && (does_without || thread_has_context_on(device));
+    bool stays = is_guest() && ((need == CUDA_NO_CONTEXT && cuda_primary_is_absent(device)) ||
+                                thread_has_context_on(device));
     return stays ? relax(visit) : cuda_visit_begin(device, visit);
 }
 

@@ -13,7 +13,6 @@ struct cuda_device {
      * handle, but ends the context behind it; the next retain starts one with a new id. */
     _Atomic(cuda_context) primary;
     int id; /* The CUdevice. */
-    atomic_uint enders, holders;
 };
 
 extern struct cuda_device cuda_devices[MAX_DEVICES];
@@ -37,21 +36,6 @@ void cuda_visit_end(struct cuda_visit *visit);
 
 /* Whether this is a guest, and the program has no primary context there, and so no work in one. */
 bool cuda_primary_is_absent(int device);
-
-/* A guest's program may end a primary context while a thread in another context polls its events.
- * The preload library puts these around each call that may end it, and the first waits for all
- * holds. In between, other threads are told that nothing there has finished. */
-void cuda_primary_begin_ending(int device);
-void cuda_primary_finish_ending(int device);
-
-#define CUDA_ENDING_SLEEP_NS 20000
-
-/* Whether another thread is between those two. */
-bool cuda_primary_may_be_ending(int device);
-
-/* Unless it gives false, no ending begins before the hold is dropped. Never waits. */
-bool cuda_primary_hold(int device);
-void cuda_primary_drop_hold(int device);
 
 /* A visit for calls on memory, which all the device's contexts share. For a guest the thread's own
  * serves, or even none if the primary one is absent. */

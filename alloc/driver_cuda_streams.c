@@ -50,10 +50,8 @@ static kintsu_status stream_device(void *ctx, kintsu_stream stream, int *device)
 
 SLOW_PATH static kintsu_status visit_for_capture(int device, kintsu_stream stream,
                                                  uint64_t *capture) {
-    /* The core asks this before it disturbs a device, so that is how it is kept from doing so. */
-    bool is_legacy = stream == STREAM_LEGACY;
-    *capture = is_legacy && cuda_primary_may_be_ending(device) ? CAPTURE_UNNAMED : 0;
-    if (*capture || (is_legacy && cuda_primary_is_absent(device))) return KINTSU_OK;
+    *capture = 0;
+    if (stream == STREAM_LEGACY && cuda_primary_is_absent(device)) return KINTSU_OK;
     CUDA_VISIT(device);
     unsigned state = CUDA_NOT_CAPTURING;
     uint64_t id = 0;
@@ -124,8 +122,6 @@ static kintsu_status check_query(const char *call, cuda_result result, bool *don
 
 static kintsu_status stream_is_idle(void *ctx, int device, kintsu_stream stream, bool *idle) {
     (void)ctx;
-    *idle = cuda_primary_is_absent(device);
-    if (*idle) return KINTSU_OK;
     CUDA_VISIT(device);
     return check_query("cuStreamQuery", libcuda.StreamQuery(stream), idle);
 }
@@ -178,15 +174,11 @@ static kintsu_status destroy_handle(const struct driver_event *event) {
     return CUDA_CALL(EventDestroy, atomic_load(&event->handle));
 }
 
-/* Without a hold, CUDA's event is left to end with its context. */
 static void event_destroy(void *ctx, struct driver_event *event) {
     (void)ctx;
-    if (cuda_primary_hold(event->device)) {
-        error_mute();
-        if (event_state(event) == CUDA_OK) (void)destroy_handle(event);
-        error_unmute();
-        cuda_primary_drop_hold(event->device);
-    }
+    error_mute();
+    if (event_state(event) == CUDA_OK) (void)destroy_handle(event);
+    error_unmute();
     host_free(event);
 }
 
@@ -218,21 +210,13 @@ static uint64_t now_ns(void *ctx) {
     return clock_steady_ns();
 }
 
-static kintsu_status query_event(const struct driver_event *event, bool *done) {
+static kintsu_status poll_event(const struct driver_event *event, bool *done) {
     cuda_result state = event_state(event);
     *done = cuda_context_is_gone(state);
     if (*done) return KINTSU_OK;
     TRY(cuda_check("cuCtxGetId", state));
     CUDA_VISIT(event->device);
     return check_query("cuEventQuery", libcuda.EventQuery(atomic_load(&event->handle)), done);
-}
-
-static kintsu_status poll_event(const struct driver_event *event, bool *done) {
-    *done = false;
-    if (!cuda_primary_hold(event->device)) return KINTSU_OK;
-    kintsu_status status = query_event(event, done);
-    cuda_primary_drop_hold(event->device);
-    return status;
 }
 
 /* CUDA has no wait with a timeout. Sleeping for an eighth of the time waited so far keeps the
@@ -254,19 +238,10 @@ static kintsu_status event_wait(void *ctx, struct driver_event *event, uint64_t 
     return KINTSU_OK;
 }
 
-static kintsu_status synchronize_primary(int device) {
+SLOW_PATH static kintsu_status visit_to_synchronize(int device) {
     if (cuda_primary_is_absent(device)) return KINTSU_OK;
     CUDA_VISIT(device);
     return cuda_check("cuCtxSynchronize", libcuda.CtxSynchronize());
-}
-
-/* The core holds no lock here, so it may wait for an ending. */
-SLOW_PATH static kintsu_status visit_to_synchronize(int device) {
-    while (!cuda_primary_hold(device))
-        (void)nanosleep(&(struct timespec){.tv_nsec = CUDA_ENDING_SLEEP_NS}, NULL);
-    kintsu_status status = synchronize_primary(device);
-    cuda_primary_drop_hold(device);
-    return status;
 }
 
 /* The bare call is relaxed as well: a capture on another device must not notice it. */

@@ -284,15 +284,18 @@ static kintsu_status share_output(struct file *file, const kintsu_team *team) {
                 stranger, file->path.text);
 }
 
-kintsu_status files_open(struct files *files, const kintsu_team *team, bool fresh) {
-    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++) {
-        if (!file->bytes || (file->final_path && team->rank)) continue;
-        CHECK(open_file(file, true));
-        if (fresh) CHECK(start_file(file, files->stamp));
-    }
+kintsu_status files_open(struct files *files, const kintsu_team *team) {
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
+        if (file->bytes && !(file->final_path && team->rank)) CHECK(open_file(file, true));
     for (struct file *file = files->all; team->size > 1 && file < files->all + OUTPUTS; file++)
         if (file->final_path) CHECK(share_output(file, team));
     return KINTSU_OK;
+}
+
+kintsu_status files_start_afresh(struct files *files, const kintsu_team *team) {
+    for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
+        if (file->bytes && !(file->final_path && team->rank)) CHECK(start_file(file, files->stamp));
+    return team_meet(team);
 }
 
 /* ---- During it ---- */

@@ -50,8 +50,10 @@ void files_describe(struct files *files, const struct request *request, const st
 /* Whether all are there, with their sizes, and the outputs with that stamp. */
 bool files_exist(const struct files *files, uint64_t stamp);
 
-/* A collective call. With `fresh` they are made anew, and their space is taken if it can be. */
-kintsu_status files_open(struct files *files, const kintsu_team *team, bool fresh);
+/* Collective calls. The first refuses unless all ranks see the same outputs, and spares what an
+ * earlier run left in them. The second empties them, and takes their space if it can. */
+kintsu_status files_open(struct files *files, const kintsu_team *team);
+kintsu_status files_start_afresh(struct files *files, const kintsu_team *team);
 
 kintsu_status files_sync(struct files *files);
 

@@ -118,8 +118,9 @@ static kintsu_status set_up(struct run *run) {
     CHECK(make_plan(run, budget, has_fast_doubles));
     CHECK(crew_start(&run->crew, &run->device, request->job.threads));
     files_describe(&run->files, request, &run->plan);
+    CHECK(files_open(&run->files, &request->team));
     CHECK(checkpoint_find(run));
-    return files_open(&run->files, &request->team, !run->checkpoints.serial);
+    return run->checkpoints.serial ? KINTSU_OK : files_start_afresh(&run->files, &request->team);
 }
 
 /* ---- The stages ---- */

@@ -1,5 +1,6 @@
 """`kintsu attribute`: its flags, going on after a kill or a full disk, and ranks."""
 
+import contextlib
 import json
 import os
 import random
@@ -58,26 +59,34 @@ def are_equal(found, wanted):
     )
 
 
-def interrupt(words, number=signal.SIGKILL, delay=0.0):
+def checkpoints():
+    """Inodes are reused, so they are told apart by their times."""
+    found = set()
+    with contextlib.suppress(FileNotFoundError), os.scandir("out/s.npy.work") as entries:
+        found = {entry.stat().st_mtime_ns for entry in entries if entry.name[-1] in "01"}
+    return found
+
+
+def try_to_interrupt(words, number, delay):
     """Waits for a new checkpoint first. Gives the exit status."""
-
-    def latest():
-        with os.scandir("out/s.npy.work") as entries:
-            return {entry.inode() for entry in entries if entry.name[-1] in "01"}
-
-    before = latest() if Path("out/s.npy.work").exists() else set()
+    before = checkpoints()
     with subprocess.Popen(words, stderr=subprocess.DEVNULL, start_new_session=True) as process:
-        while process.poll() is None:
+        while process.poll() is None and not checkpoints() - before:
             time.sleep(0.002)
-            if (
-                Path("out/s.npy.work").exists()
-                and not Path("out/s.npy").exists()
-                and latest() - before
-            ):
-                time.sleep(delay)
-                process.send_signal(number)
-                break
+        time.sleep(delay)
+        process.send_signal(number)
     return process.returncode
+
+
+def interrupt(words, number=signal.SIGKILL, delay=0.0):
+    """On a fast disk the run may get to its end first, and is then begun again."""
+    for _ in range(50):
+        status = try_to_interrupt(words, number, delay)
+        if not list(Path("out").glob("*.npy")):
+            return status
+        shutil.rmtree("out")
+        Path("out").mkdir()
+    pytest.fail("the run always ended before the signal")
 
 
 def test_all_outputs_in_one_run_with_progress():
@@ -237,7 +246,7 @@ def test_ranks_go_on_together_and_fail_together():
     flags = [*INPUTS, "--out", "out/s.npy", *SLOWLY]
     launcher = [*MPIRUN, 2]
     wanted, _ = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
-    interrupt(kit.command(*flags, launcher=launcher), signal.SIGTERM, delay=0.05)
+    try_to_interrupt(kit.command(*flags, launcher=launcher), signal.SIGTERM, 0.05)
     was_cut_off = not Path("out/s.npy").exists()  # mpirun takes a second to pass a signal on.
     found, said = succeed(*flags, "--checkpoint", 1000, launcher=launcher)
     assert ("going on from" in said) == was_cut_off
@@ -282,22 +291,20 @@ def test_ranks_may_read_copies_of_the_inputs(other_machine):
 @pytest.mark.parametrize("there", ["nothing", "a stale file", "a copy of this run"])
 def test_ranks_that_do_not_share_the_output_are_refused(other_machine, there):
     flags = ["--out", "out/s.npy", *SLOWLY]
+    # A NaN near the end stops it with checkpoints, however fast it is.
+    np.save("train.npy", np.vstack([TRAIN, TRAIN[:1] * np.nan]))
+    assert run(*INPUTS, *flags, launcher=[*MPIRUN, 2]).returncode == 2
+    (other_machine / "train.npy").unlink()
+    (other_machine / "train.npy").symlink_to(Path("train.npy").resolve())
     if there == "a stale file":
         (other_machine / "out/s.npy.partial").write_bytes(bytes(200_000))
     elif there == "a copy of this run":
-        # A NaN near the end stops it with checkpoints, however fast it is.
-        np.save("train.npy", np.vstack([TRAIN, TRAIN[:1] * np.nan]))
-        assert run(*INPUTS, *flags, launcher=[*MPIRUN, 2]).returncode == 2
         shutil.copytree("out", other_machine / "out", dirs_exist_ok=True)
-        for name in ("train.npy", "q.npy"):
-            (other_machine / name).unlink()
-            (other_machine / name).symlink_to(Path(name).resolve())
     ended = run_in_folders((Path.cwd(), *flags), (other_machine, *flags))
     assert ended.returncode == 2
     assert "rank 1 does not see the out/s.npy.partial that rank 0 writes" in ended.stderr
-    assert ("going on from" in ended.stderr) == (there == "a copy of this run")
-    assert not Path("out/s.npy").exists()
     assert (other_machine / "out/s.npy.partial").exists() == (there != "nothing")
+    assert "going on from" in run(*INPUTS, *flags, launcher=[*MPIRUN, 2]).stderr
 
 
 @needs_mpi
