@@ -13,6 +13,7 @@
 #include "lookup.h"
 #include "site.h"
 #include "streams.h"
+#include "teardown.h"
 
 #include <kintsu/cuda_calls.h>
 #include <stdio.h>
@@ -368,12 +369,13 @@ static bool release_for_reset(int device) {
  * faulted needs that. */
 unsigned kintsu_cuda_device_reset(const kintsu_cuda *cuda) {
     int device;
-    if (compat_defers || !core_open_mask() || enter_context(cuda, &device) != KINTSU_OK ||
-        !core_device(device))
+    if (compat_defers || !core_open_mask() || enter_context(cuda, &device) != KINTSU_OK)
         return cuda->device_reset();
     forget_captures(NULL, device);
-    bool released = release_for_reset(device);
+    bool released = !core_device(device) || release_for_reset(device);
+    teardown_begin(device);
     unsigned result = cuda->device_reset();
+    teardown_finish(device);
     if (result == SUCCESS && !released) (void)release_for_reset(device);
     return result;
 }

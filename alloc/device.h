@@ -50,7 +50,9 @@ struct device {
     struct loose_capture loose_capture;
     unsigned framework_captures, foreign_captures;
     bool framework_capture_seen; /* On a lasting stream, since the latest one was announced. */
-    struct lane *recent;         /* The attached lane last used, or NULL. */
+    pthread_t announcer;         /* Of the latest one. */
+    bool announcer_has_lasting_stream;
+    struct lane *recent;                    /* The attached lane last used, or NULL. */
     struct lane *device_lanes[MAX_DEVICES]; /* Made on demand. */
     struct link lanes, busy_lanes, lasting_lanes;
     size_t lane_count, lanes_until_reap;

@@ -1,6 +1,8 @@
 /* The real driver: loading it, its devices and their primary contexts. */
 #include "driver_cuda.h"
 
+#include "teardown.h"
+
 #include <pthread.h>
 #include <stdio.h>
 
@@ -51,8 +53,9 @@ static bool thread_has_context_on(int device) {
 /* A guest prefers the thread's context, since another thread may end the primary one at any time.
  */
 kintsu_status cuda_visit_memory(int device, enum cuda_need need, struct cuda_visit *visit) {
-    bool stays = is_guest() && ((need == CUDA_NO_CONTEXT && cuda_primary_is_absent(device)) ||
-                                thread_has_context_on(device));
+    bool does_without =
+        need == CUDA_NO_CONTEXT && (teardown_keeps_away(device) || cuda_primary_is_absent(device));
+    bool stays = does_without || (is_guest() && thread_has_context_on(device));
     return stays ? relax(visit) : cuda_visit_begin(device, visit);
 }
 

@@ -6,6 +6,7 @@
 #include "clock.h"
 #include "driver_cuda.h"
 #include "host.h"
+#include "teardown.h"
 
 #include <pthread.h>
 #include <time.h>
@@ -122,6 +123,8 @@ static kintsu_status check_query(const char *call, cuda_result result, bool *don
 
 static kintsu_status stream_is_idle(void *ctx, int device, kintsu_stream stream, bool *idle) {
     (void)ctx;
+    *idle = cuda_primary_is_absent(device);
+    if (*idle) return KINTSU_OK;
     CUDA_VISIT(device);
     return check_query("cuStreamQuery", libcuda.StreamQuery(stream), idle);
 }
@@ -210,13 +213,22 @@ static uint64_t now_ns(void *ctx) {
     return clock_steady_ns();
 }
 
-static kintsu_status poll_event(const struct driver_event *event, bool *done) {
+static kintsu_status query_event(const struct driver_event *event, bool *done) {
     cuda_result state = event_state(event);
     *done = cuda_context_is_gone(state);
     if (*done) return KINTSU_OK;
     TRY(cuda_check("cuCtxGetId", state));
     CUDA_VISIT(event->device);
     return check_query("cuEventQuery", libcuda.EventQuery(atomic_load(&event->handle)), done);
+}
+
+/* The core waits for events without its lock. */
+static kintsu_status poll_event(const struct driver_event *event, bool *done) {
+    *done = false;
+    if (!teardown_hold(event->device)) return KINTSU_OK;
+    kintsu_status status = query_event(event, done);
+    teardown_drop_hold(event->device);
+    return status;
 }
 
 /* CUDA has no wait with a timeout. Sleeping for an eighth of the time waited so far keeps the
@@ -238,7 +250,9 @@ static kintsu_status event_wait(void *ctx, struct driver_event *event, uint64_t 
     return KINTSU_OK;
 }
 
+/* This takes no hold, since the work may be waiting for a thread that only drops a reference. */
 SLOW_PATH static kintsu_status visit_to_synchronize(int device) {
+    teardown_wait(device);
     if (cuda_primary_is_absent(device)) return KINTSU_OK;
     CUDA_VISIT(device);
     return cuda_check("cuCtxSynchronize", libcuda.CtxSynchronize());

@@ -244,7 +244,8 @@ static bool is_ours_to_free(const struct notes *notes) {
     return !notes->managed && !block_heap(core_device(notes->device), notes->block)->pool;
 }
 
-/* Masks of the devices whose legacy stream needed one, and of those where a capture forbade it. */
+/* Masks of the devices whose legacy stream needed one, and of those where it could not be queued.
+ */
 struct barriers {
     uint64_t tried, refused;
 };
@@ -253,15 +254,10 @@ static kintsu_status queue_barrier_once(struct device *dev, struct lane *lane,
                                         struct barriers *barriers) {
     if (!streams_free_needs_barrier(dev, lane) || barriers->tried & bit(lane->device))
         return KINTSU_OK;
-    uint64_t mask = bit(lane->device);
-    bool queued = false;
-    if (gates_enter(mask)) {
-        kintsu_status status = streams_queue_barrier(dev, lane, 0, &queued);
-        gates_leave(mask);
-        TRY(status);
-    }
-    barriers->tried |= mask;
-    if (!queued) barriers->refused |= mask;
+    bool queued;
+    TRY(streams_queue_barrier(dev, lane, 0, &queued));
+    barriers->tried |= bit(lane->device);
+    if (!queued) barriers->refused |= bit(lane->device);
     return KINTSU_OK;
 }
 

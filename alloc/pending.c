@@ -2,6 +2,7 @@
 
 #include "block.h"
 #include "streams.h"
+#include "teardown.h"
 
 /* How long an unannounced capture is taken to go on when its stream is not seen again. */
 #define LOOSE_CAPTURE_NS UINT64_C(10000000000)
@@ -35,6 +36,8 @@ kintsu_status pending_any_lasting_captured(struct device *dev, bool *any) {
 }
 
 kintsu_status pending_may_disturb(struct device *dev, int device, enum reach reach, bool *may) {
+    *may = false;
+    if (teardown_keeps_away(device) || teardown_keeps_away(dev->index)) return KINTSU_OK;
     uint64_t capture; /* That of any blocking stream shows on the legacy one. */
     TRY(dev->driver->stream_capture(dev->driver->ctx, device, STREAM_LEGACY, &capture));
     bool lasting_captured = false;
@@ -85,7 +88,7 @@ static enum reach reach_needed(const struct lane *lane) {
 }
 
 kintsu_status pending_poll_lane(struct device *dev, struct lane *lane, enum reach reach) {
-    if (lane->kind == LANE_CAPTURE) return KINTSU_OK;
+    if (lane->kind == LANE_CAPTURE || teardown_keeps_away(lane->device)) return KINTSU_OK;
     if (lane_wants_fence(lane) && reach >= reach_needed(lane) && gates_enter(bit(lane->device))) {
         kintsu_status status = lane == dev->legacy ? fence_legacy(dev, lane, reach)
                                : lane->kind == LANE_ATTACHED

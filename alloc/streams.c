@@ -4,6 +4,7 @@
 #include "pending.h"
 #include "pool.h"
 #include "record/recorder.h"
+#include "teardown.h"
 
 enum {
     REAP_INTERVAL = 64, /* New lanes between two reapings, at least. */
@@ -48,7 +49,9 @@ static kintsu_status reap_if_due(struct device *dev) {
     size_t busy_count = 0;
     LIST_EACH(lane, lane, &dev->lanes, link) {
         busy_count += lane_is_busy(lane);
-        if (lane_is_busy(lane) || lane_is_busy(lane->owner) || lane->waiters) continue;
+        if (lane_is_busy(lane) || lane_is_busy(lane->owner) || lane->waiters ||
+            teardown_keeps_away(lane->device))
+            continue;
         lane_drop_events(dev, lane);
         LIST_EACH(shelf, shelf, &lane->shelves, lane_link) {
             shelf_destroy(dev, shelf);
@@ -136,10 +139,15 @@ static kintsu_status observe_legacy(struct device *dev, struct stream_use *use) 
 
 kintsu_status streams_queue_barrier(struct device *dev, struct lane *lane, uint64_t bytes,
                                     bool *queued) {
+    *queued = false;
+    if (teardown_keeps_away(lane->device) || !gates_enter(bit(lane->device))) return KINTSU_OK;
     uint64_t capture;
-    TRY(dev->driver->stream_capture(dev->driver->ctx, lane->device, STREAM_LEGACY, &capture));
-    *queued = !capture;
-    return *queued ? lane_fence_free(dev, lane, bytes) : KINTSU_OK;
+    kintsu_status status =
+        dev->driver->stream_capture(dev->driver->ctx, lane->device, STREAM_LEGACY, &capture);
+    *queued = status == KINTSU_OK && !capture;
+    if (*queued) status = lane_fence_free(dev, lane, bytes);
+    gates_leave(bit(lane->device));
+    return status;
 }
 
 static kintsu_status resolve_default(struct device *dev, kintsu_stream stream, int device,

@@ -3,6 +3,9 @@
 #include "block.h"
 #include "gate.h"
 #include "pool.h"
+#include "teardown.h"
+
+#include <time.h>
 
 /* Waits are cut into slices so that one stuck stream does not hide the progress of others. */
 #define WAIT_SLICE_NS UINT64_C(1000000)
@@ -60,19 +63,26 @@ static kintsu_status may_synchronize(struct device *dev, const struct lane *lane
     return pending_may_disturb(dev, lane->device, reach, may);
 }
 
+static bool is_kept_away(const struct device *dev, const struct lane *lane) {
+    return teardown_keeps_away(lane->device) || teardown_keeps_away(dev->index);
+}
+
 /* Polls the lanes that matter, as far as the wait reaches. Chooses the one with the oldest epoch,
- * counting one that was just waited for as young. */
-static kintsu_status choose_lane(struct device *dev, const struct wait *wait,
-                                 struct lane **chosen) {
+ * counting one that was just waited for as young. A teardown may end or begin under our lock,
+ * though not both, so it is looked for before and after. */
+static kintsu_status choose_lane(struct device *dev, const struct wait *wait, struct lane **chosen,
+                                 bool *kept_away) {
     uint64_t oldest = UINT64_MAX;
     *chosen = NULL;
     LIST_EACH(lane, lane, &dev->busy_lanes, busy) {
         if (!is_worth_waiting_for(lane, wait)) continue;
+        *kept_away |= is_kept_away(dev, lane);
         TRY(pending_poll_lane(dev, lane, wait->reach));
         uint64_t age = max_u64(lane_epoch(lane, lane->passed + 1)->began, lane->last_waited);
         if (age >= oldest || !lane_is_busy(lane)) continue;
         bool can_wait = lane_next_fence(lane) != NULL;
         if (!can_wait) TRY(may_synchronize(dev, lane, wait->reach, &can_wait));
+        *kept_away |= is_kept_away(dev, lane);
         if (!can_wait) continue;
         oldest = age;
         *chosen = lane;
@@ -97,14 +107,24 @@ static kintsu_status wait_for_lane(struct device *dev, struct lane *lane, enum r
     return status;
 }
 
+static void sleep_for_a_slice(struct device *dev) {
+    device_unlock(dev);
+    (void)nanosleep(&(struct timespec){.tv_nsec = WAIT_SLICE_NS}, NULL);
+    device_lock(dev);
+}
+
 kintsu_status wait_briefly(struct device *dev, const struct wait *wait, bool *waited) {
     uint64_t passes = dev->passes;
     struct lane *lane;
-    TRY(choose_lane(dev, wait, &lane));
-    /* Polling may have been enough. */
-    *waited = lane || dev->passes != passes || dev->holds_may_end;
+    bool kept_away = false;
+    TRY(choose_lane(dev, wait, &lane, &kept_away));
+    bool polling_helped = dev->passes != passes || dev->holds_may_end;
+    *waited = polling_helped || lane || kept_away;
     if (!*waited) return KINTSU_OK;
-    if (dev->passes == passes && !dev->holds_may_end) TRY(wait_for_lane(dev, lane, wait->reach));
+    if (!polling_helped && lane)
+        TRY(wait_for_lane(dev, lane, wait->reach));
+    else if (!polling_helped)
+        sleep_for_a_slice(dev);
     return pending_poll(dev, REACH_STREAMS);
 }
 

@@ -313,6 +313,25 @@ START_TEST(a_capture_whose_end_is_never_announced_ends_all_the_same) {
     ck_assert_uint_eq(trim_to(0), 8 * MIB);
 }
 
+static void expect_no_trim(void *unused) {
+    (void)unused;
+    ck_assert_uint_eq(trim_to(0), 0);
+}
+
+/* kintsu cannot ask a stream that may be gone, so a capture on one stays announced. */
+START_TEST(so_does_one_that_failed_before_it_allocated) {
+    kintsu_device_stream stream = stream_of(_i ? EXTERNAL : LASTING);
+    drop(busy_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0));
+    OK(kintsu_framework_capture_begin(0));
+    OK(kintsu_framework_meet_stream(&stream));
+    on_another_thread(expect_no_trim, NULL);
+    sim_capture_begin(sim, stream.handle);
+    expect_no_trim(NULL);
+    sim_graph_destroy(sim_capture_end(sim, stream.handle));
+    ck_assert_uint_eq(trim_to(0), _i ? 0 : 8 * MIB);
+    OK(kintsu_framework_capture_end(0));
+}
+
 START_TEST(a_foreign_capture_outlasts_the_frameworks_own) {
     kintsu_device_stream stream = stream_of(LASTING);
     drop(busy_tensor(stream_of(DEFAULT_STREAM), 8 * MIB, 0));
@@ -469,6 +488,7 @@ Suite *test_suite(void) {
                         FRAMEWORK_STREAMS);
     tcase_add_test(tests, an_unannounced_capture_on_a_stream_that_was_met_survives);
     tcase_add_test(tests, a_capture_whose_end_is_never_announced_ends_all_the_same);
+    tcase_add_loop_test(tests, so_does_one_that_failed_before_it_allocated, 0, 2);
     tcase_add_loop_test(tests, a_foreign_capture_outlasts_the_frameworks_own, 0, 3);
     tcase_add_test(tests, a_block_is_revived_only_where_its_pool_is_free);
     tcase_add_loop_test(tests, reviving_waits_for_recorded_streams, 1, 12);

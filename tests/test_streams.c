@@ -139,6 +139,17 @@ START_TEST(where_a_capture_forbids_that_the_block_waits_for_the_device) {
 }
 END_TEST
 
+/* Another thread may begin the capture between any two of this one's calls. */
+START_TEST(so_it_does_once_a_capture_is_announced) {
+    char *block = take_on(NULL, 8 * MIB);
+    OK(kintsu_framework_foreign_capture_begin(0));
+    OK(kintsu_free_async(block, NULL));
+    ck_assert_ptr_ne(take_on(NULL, 8 * MIB), block);
+    ck_assert_uint_eq(sim_counts(sim).event_records, 0);
+    OK(kintsu_framework_foreign_capture_end(0));
+}
+END_TEST
+
 START_TEST(a_stream_that_is_never_idle_still_passes_its_memory_on) {
     kintsu_stream stream = new_stream(_i);
     char *blocks[64];
@@ -678,6 +689,7 @@ Suite *test_suite(void) {
                         LEGACY_FREES);
     tcase_add_loop_test(tests, where_a_capture_forbids_that_the_block_waits_for_the_device, 0,
                         LEGACY_FREES);
+    tcase_add_test(tests, so_it_does_once_a_capture_is_announced);
     tcase_add_loop_test(tests, a_stream_that_is_never_idle_still_passes_its_memory_on, 0,
                         STREAM_KINDS);
     tcase_add_loop_test(tests, a_thousand_frees_in_flight_need_only_a_few_events, 0, STREAM_KINDS);

@@ -119,6 +119,8 @@ kintsu_status kintsu_framework_meet_stream(const kintsu_device_stream *stream) {
     struct stream_use use;
     TRY(core_lock_device(stream->device, &dev));
     kintsu_status status = resolve(dev, stream, &use);
+    if (status == KINTSU_OK && !list_empty(&use.lane->lasting))
+        captures_expect_on_lasting_stream(dev);
     device_unlock(dev);
     return status;
 }

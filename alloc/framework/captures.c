@@ -19,7 +19,10 @@ static kintsu_status begin(int device, bool is_foreign) {
     struct device *dev;
     TRY(core_lock_device(device, &dev));
     ++*count_of(dev, is_foreign);
-    if (!is_foreign) dev->framework_capture_seen = false;
+    if (!is_foreign) {
+        dev->framework_capture_seen = dev->announcer_has_lasting_stream = false;
+        dev->announcer = pthread_self();
+    }
     gate_shut(dev->index);
     device_unlock(dev);
     gate_drain(dev->index);
@@ -50,8 +53,19 @@ kintsu_status kintsu_framework_foreign_capture_end(int device) {
     return end(device, true);
 }
 
+static bool is_announcer(const struct device *dev) {
+    return dev->framework_captures && pthread_equal(dev->announcer, pthread_self());
+}
+
+void captures_expect_on_lasting_stream(struct device *dev) {
+    if (is_announcer(dev)) dev->announcer_has_lasting_stream = true;
+}
+
+/* The announcer begins its capture before it comes here again. */
 kintsu_status captures_end_if_over(struct device *dev) {
-    if (LIKELY(!dev->framework_captures) || !dev->framework_capture_seen) return KINTSU_OK;
+    if (LIKELY(!dev->framework_captures)) return KINTSU_OK;
+    if (!dev->framework_capture_seen && !(dev->announcer_has_lasting_stream && is_announcer(dev)))
+        return KINTSU_OK;
     bool goes_on;
     TRY(pending_any_lasting_captured(dev, &goes_on));
     while (!goes_on && dev->framework_captures)

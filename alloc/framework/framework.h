@@ -44,7 +44,8 @@ KINTSU_API kintsu_status kintsu_framework_record_stream(void *ptr,
 /* ---- Graphs ---- */
 
 /* From now on, a capture on this lasting stream is noticed even if nobody announces it. Any other
- * use of the stream has the same effect. */
+ * use of the stream has the same effect. Right after an announcement, this also says that the
+ * capture is on that stream, and will have begun by this thread's next request or trim. */
 KINTSU_API kintsu_status kintsu_framework_meet_stream(const kintsu_device_stream *stream);
 
 /* In between, nothing is done on the device that could break a capture. They nest, and an end too

@@ -5,6 +5,7 @@
 #include "../free.h"
 #include "../gate.h"
 #include "../pending.h"
+#include "../teardown.h"
 #include "hook.h"
 #include "ipc.h"
 #include "mode.h"
@@ -160,35 +161,29 @@ static void forget_attached_streams(const struct context *context) {
     if (is_retained) (void)libcuda.DevicePrimaryCtxRelease(id);
 }
 
-/* Under one hold of a device's lock, the core asks whether it may touch a context and then does. */
-static void keep_core_away(int device) {
-    cuda_primary_begin_ending(device);
-    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
-        struct device *dev = core_device(lowest_bit(mask));
-        device_lock(dev);
-        device_unlock(dev);
-    }
-}
-
-/* Only afterwards does it show whether a release was the last. */
+/* Only afterwards does it show whether a release was the last. The core may have events even in a
+ * context that is not in the books. Burying waits for other devices, whose own teardowns may be
+ * waiting for this one, so it comes after. */
 static cuda_result let_go(cuda_result (*real)(int), int device, bool surely_ends) {
+    if (!mode_is_active(preload_mode) || device < 0 || device >= MAX_DEVICES) return real(device);
     struct context context;
-    if (!mode_is_active(preload_mode) || !books_find_primary(device, 0, &context))
-        return real(device);
-    detach_streams(&context, surely_ends);
     struct ending ending;
-    if (!ending_begin(&ending, context.id, !surely_ends)) return CUDA_OK;
-    bool warns_core = !mode_is_exiting();
-    if (warns_core) keep_core_away(context.device);
+    bool is_known = books_find_primary(device, 0, &context);
+    if (is_known) detach_streams(&context, surely_ends);
+    if (is_known && !ending_begin(&ending, context.id, !surely_ends)) return CUDA_OK;
+    bool tells_core = !mode_is_exiting();
+    if (tells_core) teardown_begin(device);
     cuda_result result = real(device);
-    bool has_ended = result == CUDA_OK && id_of(context.handle) != context.id;
-    ending_finish(&ending, has_ended);
-    if (has_ended) {
-        forget_attached_streams(&context);
-        bury(&context);
-        give_back(&context);
+    bool has_ended = is_known && result == CUDA_OK && id_of(context.handle) != context.id;
+    if (is_known) ending_finish(&ending, has_ended);
+    if (has_ended) forget_attached_streams(&context);
+    if (tells_core) {
+        context_pass_lanes(device);
+        teardown_finish(device);
     }
-    if (warns_core) cuda_primary_finish_ending(context.device);
+    if (!has_ended) return result;
+    bury(&context);
+    give_back(&context);
     return result;
 }
 

@@ -21,11 +21,13 @@ _Static_assert(sizeof(struct cuda_ipc_handle) == sizeof(struct ticket), "a ticke
 /* A context that opens a handle again gets the same address, and has to close it as often. */
 struct opening {
     struct cuda_ipc_handle handle;
-    uint64_t context_id, addr, count;
+    uint64_t context_id, addr;
+    uint64_t count; /* Zero while it is being closed. */
     void *pages;
 };
 
-/* Held while the other process answers, which it does on a thread of its own. */
+/* Held while the other process answers, which it does on a thread of its own. Never held while a
+ * close waits for a device, since the end of a context takes it too. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static ARRAY(struct opening) openings;
 static atomic_bool gave_handle;
@@ -85,7 +87,8 @@ static cuda_result open_anew(const struct cuda_ipc_handle *handle, const struct 
 static cuda_result open_ticket(const struct cuda_ipc_handle *handle, const struct context *context,
                                cuda_u64 *addr) {
     for (struct opening *each = openings.items; each < openings.items + openings.count; each++) {
-        if (each->context_id != context->id || memcmp(&each->handle, handle, sizeof *handle) != 0)
+        if (!each->count || each->context_id != context->id ||
+            memcmp(&each->handle, handle, sizeof *handle) != 0)
             continue;
         each->count++;
         *addr = each->addr;
@@ -125,39 +128,39 @@ HOOK(cuIpcOpenMemHandle_v2, cuIpcOpenMemHandle, 11000, LEGACY, cuda_u64 *addr,
     return open_handle(REAL(cuIpcOpenMemHandle_v2), addr, &handle, flags);
 }
 
-static void unmap(struct opening *opening, int device) {
-    (void)kintsu_framework_close_shared(device, opening->pages);
-    *opening = openings.items[--openings.count];
-}
-
 void ipc_unmap(const struct block *block) {
     (void)pthread_mutex_lock(&mutex);
-    unmap(opening_at(block->at.addr), block->at.device);
+    struct opening *opening = opening_at(block->at.addr);
+    void *pages = opening->pages;
+    *opening = openings.items[--openings.count];
     (void)pthread_mutex_unlock(&mutex);
+    (void)kintsu_framework_close_shared(block->at.device, pages);
 }
 
-static cuda_result close_opening(struct opening *opening) {
-    if (opening->count > 1) {
-        opening->count--;
-        return CUDA_OK;
-    }
-    struct block *block = books_take(opening->addr, true);
-    if (!block) return CUDA_INVALID_VALUE; /* Its context is ending. */
-    cuda_result result = free_wait_for(&block->context);
-    if (result != CUDA_OK) {
-        books_put_back(block);
-        return result;
-    }
-    unmap(opening, block->at.device);
-    books_settle(block, true);
-    return CUDA_OK;
+static void reopen(struct block *block) {
+    (void)pthread_mutex_lock(&mutex);
+    opening_at(block->at.addr)->count = 1;
+    books_put_back(block);
+    (void)pthread_mutex_unlock(&mutex);
 }
 
 HOOK(cuIpcCloseMemHandle, cuIpcCloseMemHandle, 4010, LEGACY, cuda_u64 addr) {
     if (preload_mode != MODE_SERVING) return REAL(cuIpcCloseMemHandle)(addr);
     (void)pthread_mutex_lock(&mutex);
     struct opening *opening = opening_at(addr);
-    cuda_result result = opening ? close_opening(opening) : REAL(cuIpcCloseMemHandle)(addr);
+    uint64_t count = opening ? opening->count : 0;
+    struct block *block = count == 1 ? books_take(addr, true) : NULL;
+    if (count > 1 || block) opening->count--;
     (void)pthread_mutex_unlock(&mutex);
-    return result;
+    if (!opening) return REAL(cuIpcCloseMemHandle)(addr);
+    /* With no block, it is being closed already, or its context is ending. */
+    if (!block) return count > 1 ? CUDA_OK : CUDA_INVALID_VALUE;
+    cuda_result result = free_wait_for(&block->context);
+    if (result != CUDA_OK) {
+        reopen(block);
+        return result;
+    }
+    ipc_unmap(block);
+    books_settle(block, true);
+    return CUDA_OK;
 }

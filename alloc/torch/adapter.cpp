@@ -307,12 +307,17 @@ class Adapter final : public theirs::CUDAAllocator {
 
     // ---- Pools ----
 
+    // Serving engines end the routing in the middle of a capture and begin it again, and a capture
+    // that fails is never ended.
+    void meet_current_stream(DeviceIndex index) {
+        kintsu_device_stream where = where_of(c10::cuda::getCurrentCUDAStream(index));
+        check(kintsu_framework_meet_stream(&where));
+    }
+
     void beginAllocateToPool(DeviceIndex index, PoolId pool, StreamFilter filter) override {
         native_->beginAllocateToPool(index, pool, filter);
         device(index).routes.begin(index, pool, std::move(filter));
-        // Serving engines end the routing in the middle of a capture, and begin it again.
-        kintsu_device_stream where = where_of(c10::cuda::getCurrentCUDAStream(index));
-        check(kintsu_framework_meet_stream(&where));
+        meet_current_stream(index);
     }
 
     void endAllocateToPool(DeviceIndex index, PoolId pool) override {
@@ -362,6 +367,7 @@ class Adapter final : public theirs::CUDAAllocator {
     void markCaptureBegin(DeviceIndex index) override {
         native_->markCaptureBegin(index);
         check(kintsu_framework_capture_begin(index));
+        meet_current_stream(index);
     }
 
     void markCaptureEnd(DeviceIndex index) override {

@@ -31,8 +31,8 @@ START_TEST(kintsus_vector_and_temporary_storage) {
         count_up(kintsu::par(stream), numbers.data().get());
         ck_assert_uint_eq(stats_now().allocations, 2);
         ck_assert_uint_eq(stats_now().live_blocks, 1);
-        // A free on any stream but the legacy one records an event.
-        ck_assert_uint_eq(stats_now().event_records, static_cast<uint64_t>(_i));
+        // The temporary storage was freed in the stream's order.
+        ck_assert_uint_eq(stats_now().event_records, 1);
         ck_assert_int_eq(numbers.back(), COUNT);
     }
     ck_assert_uint_eq(stats_now().live_blocks, 0);

@@ -58,6 +58,9 @@ class CannotTell(Case):
             with self.subTest(name):
                 self.execute(races, name, **stand_in)
                 self.assertGreater(served(self.execute(*RUN, races, name, **stand_in)), 0)
+        for name in self.execute(races, "served", **stand_in).stdout.split():
+            with self.subTest(name):
+                self.execute(*RUN, races, "served", name, **stand_in)
 
     def test_the_option_sanitize_does_not_take_a_created_context_for_a_reset(self):
         ended = self.execute(*RUN, "--option", "sanitize=on", JOBS, "in_created_context")

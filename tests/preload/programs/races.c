@@ -1,11 +1,12 @@
 /* Programs in which a second thread acts at the worst moment, and others that end contexts. They
- * need the stand-in driver, and must pass with kintsu and without. */
+ * need the stand-in driver, and must pass with kintsu and without, but for those under `served`. */
 #include "../fake/steps.h"
 #include "kit.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 /* For a thread that is rightly being kept waiting. */
@@ -252,6 +253,54 @@ static void poll_follows_the_primarys_end_at_once(void) {
     EXPECT(!has_primary(0));
 }
 
+static void reset_device_one(void) {
+    MUST(cuDevicePrimaryCtxReset(1));
+}
+
+/* Leaves an event of device 1 in the books of device 0, which is current. */
+static void free_on_device_one(void) {
+    CUcontext owner = use_primary(0);
+    CUdeviceptr block = take_on(NULL, 8 * MIB);
+    (void)use_primary(1);
+    MUST(cuMemFreeAsync(block, NULL));
+    MUST(cuCtxSetCurrent(owner));
+}
+
+static void primary_that_never_allocated_ends_during_a_poll(void) {
+    free_on_device_one();
+    before("cuEventQuery", reset_device_one);
+    (void)take(64 * MIB);
+    join_rival();
+}
+
+/* The trim after this thread's reset is the poll. */
+static void two_primaries_end_at_once(void) {
+    free_on_device_one();
+    before("cuEventQuery", reset_device_one);
+    MUST(cuDevicePrimaryCtxReset(0));
+    join_rival();
+}
+
+static void end_capture_and_request(void) {
+    end_capture();
+    request_in_created_context();
+}
+
+/* The capture keeps the streams from being detached first. */
+static void attached_stream_is_polled_as_its_context_ends(void) {
+    peer = use_created();
+    (void)use_primary(0);
+    CUstream stream = new_stream();
+    MUST(cuMemFreeAsync(take_on(stream, 8 * MIB), stream));
+    (void)use_primary(1);
+    captured = new_stream();
+    begin_capture();
+    after("cuDevicePrimaryCtxRelease_v2", end_capture_and_request);
+    release_primary();
+    join_rival();
+    EXPECT(!has_primary(0));
+}
+
 static void block_outlives_the_primary_context(void) {
     (void)use_primary(0);
     CUdeviceptr block = take_on(NULL, MIB);
@@ -274,6 +323,77 @@ static void context_ends_at_exit(void) {
     GIVES(atexit(destroy_and_free), 0);
     peer = use_created();
     left_over = take(MIB);
+}
+
+/* ---- What the stand-in cannot do alone: sharing, and reusing its pool for cuMemAlloc ---- */
+
+/* Opens a block in the primary context of device 0, which it gives, and one in its peer's. */
+static CUdeviceptr import_on_both_devices(int references_to_peer) {
+    CUipcMemHandle handles[2];
+    int ends[2];
+    GIVES(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    if (!fork()) {
+        (void)close(ends[0]);
+        (void)use_primary(0);
+        for (int i = 0; i < 2; i++)
+            MUST(cuIpcGetMemHandle(&handles[i], take(4 * MIB)));
+        GIVES(write(ends[1], handles, sizeof handles), sizeof handles);
+        _exit((int)read(ends[1], handles, 1));
+    }
+    (void)close(ends[1]);
+    GIVES(read(ends[0], handles, sizeof handles), sizeof handles);
+    CUdeviceptr imports[2];
+    CUcontext owner = use_primary(0);
+    MUST(cuMemFree(take(MIB)));
+    MUST(cuIpcOpenMemHandle(&imports[0], handles[0], CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    for (int i = 0; i < references_to_peer; i++)
+        (void)use_primary(1);
+    MUST(cuCtxEnablePeerAccess(owner, 0));
+    MUST(cuIpcOpenMemHandle(&imports[1], handles[1], CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    MUST(cuCtxSetCurrent(owner));
+    return imports[0];
+}
+
+/* A close waits four times: for its context and the peer's, and then in the core for both again. */
+static void close_while(int wait_number, void (*part)(void), int references_to_peer) {
+    CUdeviceptr import = import_on_both_devices(references_to_peer);
+    (void)alarm(60);
+    passes = wait_number;
+    before("cuCtxSynchronize", part);
+    MUST(cuIpcCloseMemHandle(import));
+    EXPECT(has_started);
+    join_rival();
+}
+
+static void close_inherits_the_peers_last_release(void) {
+    close_while(1, release_peer, 1);
+    EXPECT(!has_primary(1));
+}
+
+static void close_beside_the_peers_reset(void) {
+    close_while(2, reset_device_one, 1);
+}
+
+static void close_keeps_no_release_waiting(void) {
+    patience_ms = 20000;
+    close_while(3, release_peer, 2);
+    EXPECT(!was_kept_waiting);
+}
+
+static void request_most(void) {
+    MUST(cuCtxSetCurrent(peer));
+    (void)take(1200 * MIB);
+}
+
+/* Only a fence on the primary context makes room. */
+static void full_device_beside_a_harmless_release(void) {
+    peer = use_created();
+    (void)use_primary(0);
+    (void)use_primary(0);
+    MUST(cuMemFree(take_on(NULL, 1200 * MIB)));
+    before("cuDevicePrimaryCtxRelease_v2", request_most);
+    release_primary();
+    join_rival();
 }
 
 /* ---- The loader ---- */
@@ -311,8 +431,16 @@ int main(int argc, char **argv) {
                                             NAMED(primary_ends_beside_a_created_context),
                                             NAMED(primary_ends_during_a_poll),
                                             NAMED(poll_follows_the_primarys_end_at_once),
+                                            NAMED(primary_that_never_allocated_ends_during_a_poll),
+                                            NAMED(two_primaries_end_at_once),
+                                            NAMED(attached_stream_is_polled_as_its_context_ends),
                                             NAMED(block_outlives_the_primary_context),
                                             NAMED(context_ends_at_exit),
                                             NAMED(constructor_waits_for_a_thread)};
+    static const struct scenario served_races[] = {
+        NAMED(close_inherits_the_peers_last_release), NAMED(close_beside_the_peers_reset),
+        NAMED(close_keeps_no_release_waiting), NAMED(full_device_beside_a_harmless_release)};
+    if (argc > 1 && strcmp(argv[1], "served") == 0)
+        return run_scenario(served_races, COUNT_OF(served_races), argv[2]);
     return run_scenario(races, COUNT_OF(races), argc > 1 ? argv[1] : NULL);
 }
