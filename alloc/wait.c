@@ -68,8 +68,8 @@ static bool is_kept_away(const struct device *dev, const struct lane *lane) {
 }
 
 /* Polls the lanes that matter, as far as the wait reaches. Chooses the one with the oldest epoch,
- * counting one that was just waited for as young. A teardown may end or begin under our lock,
- * though not both, so it is looked for before and after. */
+ * counting one that was just waited for as young. Under our lock a teardown may end, or begin
+ * and go on, so it is looked for before and after. */
 static kintsu_status choose_lane(struct device *dev, const struct wait *wait, struct lane **chosen,
                                  bool *kept_away) {
     uint64_t oldest = UINT64_MAX;

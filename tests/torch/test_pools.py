@@ -5,7 +5,7 @@ import gc
 
 import pytest
 import torch
-from support import MIB, block, cap, counting_allocator, keep_busy, simulator
+from support import MIB, block, cap, counting_allocator, keep_busy, python, simulator
 
 import kintsu
 
@@ -105,6 +105,24 @@ def test_another_librarys_capture_can_be_announced():
         stream.end_capture().launch(stream)
     stream.synchronize()
     assert array.tolist() == [2] * 4
+
+
+# PyTorch announces no end of a failed capture, and is then unfit for another in that process.
+@pytest.mark.simulated
+def test_the_cache_empties_after_a_capture_that_failed_at_once():
+    ended = python("""
+import ctypes, kintsu, torch
+kintsu.install()
+stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+with torch.cuda.stream(stream):
+    graph.capture_begin()
+end = ctypes.CDLL(None).cudaStreamEndCapture
+end(ctypes.c_void_p(stream.cuda_stream), ctypes.byref(ctypes.c_void_p()))
+torch.empty(200 << 20, dtype=torch.uint8, device="cuda")
+torch.cuda.empty_cache()
+print(torch.cuda.memory_reserved())
+""")
+    assert int(ended.stdout) <= 2 * MIB
 
 
 def test_a_graph_may_die_while_it_replays():
