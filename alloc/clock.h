@@ -19,4 +19,9 @@ static inline uint64_t clock_wall_ns(void) {
     return clock_ns(CLOCK_REALTIME);
 }
 
+/* For less than a second. A signal may end it early. */
+static inline void clock_sleep_ns(uint64_t ns) {
+    (void)nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);
+}
+
 #endif

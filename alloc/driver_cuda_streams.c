@@ -9,7 +9,6 @@
 #include "teardown.h"
 
 #include <pthread.h>
-#include <time.h>
 
 #define SLOW_PATH __attribute__((cold, noinline))
 
@@ -243,7 +242,7 @@ static kintsu_status event_wait(void *ctx, struct driver_event *event, uint64_t 
         if (waited_ns > SPIN_NS) {
             uint64_t sleep_ns = waited_ns / 8 < LONGEST_SLEEP_NS ? waited_ns / 8 : LONGEST_SLEEP_NS;
             if (sleep_ns > timeout_ns - waited_ns) sleep_ns = timeout_ns - waited_ns;
-            (void)nanosleep(&(struct timespec){.tv_nsec = (long)sleep_ns}, NULL);
+            clock_sleep_ns(sleep_ns);
         }
         TRY(poll_event(event, done));
     }

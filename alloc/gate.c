@@ -1,8 +1,7 @@
 #include "gate.h"
 
 #include "bits.h"
-
-#include <time.h>
+#include "clock.h"
 
 struct gate gates[MAX_DEVICES];
 atomic_uint announced_captures;
@@ -34,7 +33,7 @@ void gate_shut(int device) {
 
 void gate_drain(int device) {
     while (atomic_load(&gates[device].visitors) && gate_is_shut(device))
-        (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        clock_sleep_ns(20000);
 }
 
 void gate_open(int device) {

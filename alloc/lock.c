@@ -1,5 +1,7 @@
 #include "lock.h"
 
+#include "clock.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
@@ -48,7 +50,7 @@ void lock_wait(struct lock *lock) {
 bool lock_acquire_soon(struct lock *lock) {
     for (int i = 0; i < PATIENCE_MS; i++) {
         if (lock_try(lock)) return true;
-        (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        clock_sleep_ns(1000000);
     }
     return false;
 }

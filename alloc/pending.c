@@ -35,9 +35,13 @@ kintsu_status pending_any_lasting_captured(struct device *dev, bool *any) {
     return KINTSU_OK;
 }
 
+bool pending_is_kept_away(const struct device *dev, int device) {
+    return teardown_keeps_away(device) || teardown_keeps_away(dev->index);
+}
+
 kintsu_status pending_may_disturb(struct device *dev, int device, enum reach reach, bool *may) {
     *may = false;
-    if (teardown_keeps_away(device) || teardown_keeps_away(dev->index)) return KINTSU_OK;
+    if (pending_is_kept_away(dev, device)) return KINTSU_OK;
     uint64_t capture; /* That of any blocking stream shows on the legacy one. */
     TRY(dev->driver->stream_capture(dev->driver->ctx, device, STREAM_LEGACY, &capture));
     bool lasting_captured = false;

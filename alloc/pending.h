@@ -38,6 +38,10 @@ kintsu_status pending_any_lasting_captured(struct device *dev, bool *any);
 /* Whether all that is known allows a call that breaks captures on `device`. Inside its gate. */
 kintsu_status pending_may_disturb(struct device *dev, int device, enum reach reach, bool *may);
 
+/* Whether the answer is no for as long as a teardown lasts. The question asks the lasting streams
+ * of `dev` too. */
+bool pending_is_kept_away(const struct device *dev, int device);
+
 /* Drops the lock, waits for the devices in `mask`, and passes what that proves. The caller has
  * entered their gates, which this leaves. */
 kintsu_status pending_synchronize(struct device *dev, uint64_t mask, enum reach reach);

@@ -1,8 +1,9 @@
 #include "teardown.h"
 
+#include "clock.h"
 #include "core.h"
 
-#include <time.h>
+#define PAUSE_NS 20000
 
 static struct {
     _Alignas(64) atomic_uint teardowns;
@@ -11,16 +12,12 @@ static struct {
 
 static _Thread_local uint8_t own_teardowns[MAX_DEVICES];
 
-static void pause_briefly(void) {
-    (void)nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
-}
-
 /* Each side counts itself in before it looks at the other, so at least one sees the other. */
 void teardown_begin(int device) {
     own_teardowns[device]++;
     atomic_fetch_add(&devices[device].teardowns, 1);
     while (atomic_load(&devices[device].holds))
-        pause_briefly();
+        clock_sleep_ns(PAUSE_NS);
     for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1) {
         struct device *dev = core_device(lowest_bit(mask));
         device_lock(dev);
@@ -52,5 +49,5 @@ void teardown_drop_hold(int device) {
 
 void teardown_wait(int device) {
     while (teardown_keeps_away(device))
-        pause_briefly();
+        clock_sleep_ns(PAUSE_NS);
 }

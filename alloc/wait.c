@@ -1,11 +1,9 @@
 #include "wait.h"
 
 #include "block.h"
+#include "clock.h"
 #include "gate.h"
 #include "pool.h"
-#include "teardown.h"
-
-#include <time.h>
 
 /* Waits are cut into slices so that one stuck stream does not hide the progress of others. */
 #define WAIT_SLICE_NS UINT64_C(1000000)
@@ -63,10 +61,6 @@ static kintsu_status may_synchronize(struct device *dev, const struct lane *lane
     return pending_may_disturb(dev, lane->device, reach, may);
 }
 
-static bool is_kept_away(const struct device *dev, const struct lane *lane) {
-    return teardown_keeps_away(lane->device) || teardown_keeps_away(dev->index);
-}
-
 /* Polls the lanes that matter, as far as the wait reaches. Chooses the one with the oldest epoch,
  * counting one that was just waited for as young. Under our lock a teardown may end, or begin
  * and go on, so it is looked for before and after. */
@@ -76,13 +70,13 @@ static kintsu_status choose_lane(struct device *dev, const struct wait *wait, st
     *chosen = NULL;
     LIST_EACH(lane, lane, &dev->busy_lanes, busy) {
         if (!is_worth_waiting_for(lane, wait)) continue;
-        *kept_away |= is_kept_away(dev, lane);
+        *kept_away |= pending_is_kept_away(dev, lane->device);
         TRY(pending_poll_lane(dev, lane, wait->reach));
         uint64_t age = max_u64(lane_epoch(lane, lane->passed + 1)->began, lane->last_waited);
         if (age >= oldest || !lane_is_busy(lane)) continue;
         bool can_wait = lane_next_fence(lane) != NULL;
         if (!can_wait) TRY(may_synchronize(dev, lane, wait->reach, &can_wait));
-        *kept_away |= is_kept_away(dev, lane);
+        *kept_away |= pending_is_kept_away(dev, lane->device);
         if (!can_wait) continue;
         oldest = age;
         *chosen = lane;
@@ -109,7 +103,7 @@ static kintsu_status wait_for_lane(struct device *dev, struct lane *lane, enum r
 
 static void sleep_for_a_slice(struct device *dev) {
     device_unlock(dev);
-    (void)nanosleep(&(struct timespec){.tv_nsec = WAIT_SLICE_NS}, NULL);
+    clock_sleep_ns(WAIT_SLICE_NS);
     device_lock(dev);
 }
 

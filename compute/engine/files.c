@@ -273,20 +273,25 @@ static kintsu_status share_output(struct file *file, const kintsu_team *team) {
     CHECK(team_meet(team));
     if (team->rank) CHECK(open_file(file, false));
     keep_ranks_apart(file);
-    uint64_t stranger = holds(file->descriptor, TOKEN_OFFSET, token) ? team->size : team->rank;
-    if (stranger == team->rank && lseek(file->descriptor, 0, SEEK_END) == 0)
-        (void)unlink(file->path.text);
-    CHECK(team_least(team, &stranger));
-    if (stranger == team->size) return KINTSU_OK;
+    bool has_another = !holds(file->descriptor, TOKEN_OFFSET, token);
+    if (has_another && lseek(file->descriptor, 0, SEEK_END) == 0) (void)unlink(file->path.text);
+    uint32_t odd_rank;
+    CHECK(team_find_odd(team, has_another, &odd_rank));
+    if (odd_rank == NO_RANK) return KINTSU_OK;
     return FAIL(KINTSU_ERR_FILE,
-                "rank %" PRIu64 " does not see the %s that rank 0 writes: give all ranks the same "
+                "rank %u does not see the %s that rank 0 writes: give all ranks the same "
                 "output, on a file system that their machines share",
-                stranger, file->path.text);
+                odd_rank, file->path.text);
+}
+
+/* The first rank makes the outputs, and each its own files. */
+static bool is_made_by(const struct file *file, const kintsu_team *team) {
+    return file->bytes && !(file->final_path && team->rank);
 }
 
 kintsu_status files_open(struct files *files, const kintsu_team *team) {
     for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
-        if (file->bytes && !(file->final_path && team->rank)) CHECK(open_file(file, true));
+        if (is_made_by(file, team)) CHECK(open_file(file, true));
     for (struct file *file = files->all; team->size > 1 && file < files->all + OUTPUTS; file++)
         if (file->final_path) CHECK(share_output(file, team));
     return KINTSU_OK;
@@ -294,7 +299,7 @@ kintsu_status files_open(struct files *files, const kintsu_team *team) {
 
 kintsu_status files_start_afresh(struct files *files, const kintsu_team *team) {
     for (struct file *file = files->all; file < files->all + FILE_KINDS; file++)
-        if (file->bytes && !(file->final_path && team->rank)) CHECK(start_file(file, files->stamp));
+        if (is_made_by(file, team)) CHECK(start_file(file, files->stamp));
     return team_meet(team);
 }
 

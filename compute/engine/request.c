@@ -242,7 +242,7 @@ static kintsu_status check_same_store(const kintsu_team *team, const struct stor
     uint32_t odd_rank;
     CHECK(store_hash_sample(store, &hash));
     CHECK(team_compare(team, hash, &odd_rank));
-    if (!odd_rank) return KINTSU_OK;
+    if (odd_rank == NO_RANK) return KINTSU_OK;
     return FAIL(KINTSU_ERR_DATA,
                 "%s is not the same for ranks 0 and %u: each rank takes the whole of the same "
                 "gradients",
@@ -255,7 +255,7 @@ kintsu_status request_check_team(const struct request *request) {
     if (team->size == 1) return KINTSU_OK;
     CHECK(check_same_store(team, &request->train));
     CHECK(team_compare(team, hash_options(request, 0), &odd_rank));
-    if (odd_rank) REFUSE("ranks 0 and %u were given different options", odd_rank);
+    if (odd_rank != NO_RANK) REFUSE("ranks 0 and %u were given different options", odd_rank);
     return request->job.queries ? check_same_store(team, &request->queries) : KINTSU_OK;
 }
 

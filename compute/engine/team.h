@@ -12,13 +12,13 @@ kintsu_status team_sum(const kintsu_team *team, double *values, size_t count);
 /* Returns once every rank has called it. */
 kintsu_status team_meet(const kintsu_team *team);
 
-/* Values travel as doubles. */
-#define TEAM_VALUE_BITS 52
-
-/* Each rank's value fits in TEAM_VALUE_BITS, or is the power of two above. */
+/* Each rank's value is under 2^53. */
 kintsu_status team_least(const kintsu_team *team, uint64_t *value);
 
-/* Gives the lowest rank whose hash is not that of rank 0, or 0 if there is none. */
+#define NO_RANK UINT32_MAX
+
+/* These give the lowest rank that is odd, or whose hash is not that of rank 0, or else NO_RANK. */
+kintsu_status team_find_odd(const kintsu_team *team, bool is_odd, uint32_t *odd_rank);
 kintsu_status team_compare(const kintsu_team *team, uint64_t hash, uint32_t *odd_rank);
 
 /* The same on all ranks, and another at each call. */
