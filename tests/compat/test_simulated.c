@@ -7,6 +7,7 @@
 #include "kit.h"
 #include "site.h"
 #include "support/concurrency.h"
+#include "teardown.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -301,6 +302,48 @@ START_TEST(a_reset_that_meets_a_fault_still_frees_everything) {
 }
 END_TEST
 
+static void note_where_kept_away(void *devices) {
+    *(uint64_t *)devices = teardown_keeps_away(0) | teardown_keeps_away(1) << 1;
+}
+
+static uint64_t kept_from_first, kept_from_second, kept_from_others;
+
+static void reset_with(int device, unsigned (*reset)(void)) {
+    kintsu_cuda cuda = *kintsu_cuda_runtime();
+    cuda.device_reset = reset;
+    cuda_must(cudaSetDevice(device));
+    cuda_must(kintsu_cuda_device_reset(&cuda));
+}
+
+static unsigned second_reset(void) {
+    note_where_kept_away(&kept_from_second);
+    on_another_thread(note_where_kept_away, &kept_from_others);
+    return cudaSuccess;
+}
+
+static void reset_second_device(void *unused) {
+    (void)unused;
+    reset_with(1, second_reset);
+}
+
+static unsigned first_reset(void) {
+    on_another_thread(reset_second_device, NULL);
+    note_where_kept_away(&kept_from_first);
+    return cudaSuccess;
+}
+
+START_TEST(a_reset_keeps_other_threads_from_its_device_even_those_that_reset_another) {
+    void *ptr;
+    CUDA(cudaMalloc(&ptr, 100));
+    reset_with(0, first_reset);
+    ck_assert_uint_eq(kept_from_first, 0);
+    ck_assert_uint_eq(kept_from_second, 1);
+    ck_assert_uint_eq(kept_from_others, 3);
+    on_another_thread(note_where_kept_away, &kept_from_others);
+    ck_assert_uint_eq(kept_from_others, 0);
+}
+END_TEST
+
 START_TEST(peer_access_that_cannot_cover_kintsus_memory_fails) {
     void *ptr;
     cudaMemPool_t pools[2];
@@ -371,6 +414,8 @@ void add_simulated_tests(Suite *suite) {
     tcase_add_test(tests,
                    a_capture_keeps_out_only_its_own_thread_and_ends_with_a_reset_of_its_device);
     tcase_add_test(tests, a_reset_that_meets_a_fault_still_frees_everything);
+    tcase_add_test(tests,
+                   a_reset_keeps_other_threads_from_its_device_even_those_that_reset_another);
     tcase_add_test(tests, peer_access_that_cannot_cover_kintsus_memory_fails);
     tcase_add_loop_test(tests, where_kintsu_stands_aside_the_calls_on_devices_are_cudas, 0, 3);
     suite_add_tcase(suite, tests);
