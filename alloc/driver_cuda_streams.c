@@ -18,6 +18,8 @@
 /* Keeps the ids that we make for legacy streams apart from CUDA's own, which count up. */
 #define LEGACY_ID (UINT64_C(1) << 62)
 
+#define NO_CONTEXT_ID UINT64_MAX
+
 /* A device reset frees the CUDA event, which must then never be touched. So `handle` is good only
  * while the primary context still has `context_id`, which is written second and read first. */
 struct driver_event {
@@ -157,13 +159,19 @@ static kintsu_status renew_after_reset(struct driver_event *event) {
     return status;
 }
 
+static kintsu_status visit_for_handle(struct driver_event *event) {
+    CUDA_VISIT(event->device);
+    return make_handle(event);
+}
+
+/* A visit would start an absent context, so there the event begins as one whose context is gone. */
 static kintsu_status event_create(void *ctx, int device, struct driver_event **event) {
     (void)ctx;
-    CUDA_VISIT(device);
     struct driver_event *made = host_alloc(sizeof *made);
     if (!made) return KINTSU_ERR_HOST_MEMORY;
     made->device = device;
-    kintsu_status status = make_handle(made);
+    atomic_store(&made->context_id, NO_CONTEXT_ID);
+    kintsu_status status = cuda_primary_is_absent(device) ? KINTSU_OK : visit_for_handle(made);
     if (status == KINTSU_OK)
         *event = made;
     else
@@ -202,6 +210,7 @@ static kintsu_status event_record_device(void *ctx, struct driver_event *event) 
     (void)ctx;
     if (!libcuda.CtxRecordEvent)
         return fail(KINTSU_ERR_UNSUPPORTED, "cuCtxRecordEvent needs a driver for CUDA 12.5");
+    if (cuda_primary_is_absent(event->device)) return KINTSU_OK; /* So the event reads as done. */
     CUDA_VISIT(event->device);
     TRY(renew_after_reset(event));
     return CUDA_CALL(CtxRecordEvent, cuda_primary(event->device), atomic_load(&event->handle));

@@ -311,6 +311,22 @@ static void block_outlives_the_primary_context(void) {
     EXPECT(!has_primary(0));
 }
 
+/* The capture keeps the lanes from passing at the release, so the last request has to fence them.
+ */
+static void fence_follows_the_primarys_end(void) {
+    CUcontext created = use_created();
+    captured = new_stream();
+    (void)use_primary(0);
+    CUstream stream = new_stream();
+    MUST(cuMemFreeAsync(take_on(stream, 64 * MIB), stream));
+    MUST(cuCtxSetCurrent(created));
+    begin_capture();
+    release_primary();
+    end_capture();
+    (void)take(128 * MIB);
+    EXPECT(!has_primary(0));
+}
+
 static CUdeviceptr left_over;
 
 static void destroy_and_free(void) {
@@ -435,6 +451,7 @@ int main(int argc, char **argv) {
                                             NAMED(two_primaries_end_at_once),
                                             NAMED(attached_stream_is_polled_as_its_context_ends),
                                             NAMED(block_outlives_the_primary_context),
+                                            NAMED(fence_follows_the_primarys_end),
                                             NAMED(context_ends_at_exit),
                                             NAMED(constructor_waits_for_a_thread)};
     static const struct scenario served_races[] = {
