@@ -137,17 +137,16 @@ static kintsu_status observe_legacy(struct device *dev, struct stream_use *use) 
     return status;
 }
 
+/* This stays outside the gate, or a loop on the legacy stream would grow for as long as another
+ * thread captured a non-blocking one. CUDA forbids such a loop beside a blocking one. */
 kintsu_status streams_queue_barrier(struct device *dev, struct lane *lane, uint64_t bytes,
                                     bool *queued) {
     *queued = false;
-    if (teardown_keeps_away(lane->device) || !gates_enter(bit(lane->device))) return KINTSU_OK;
+    if (teardown_keeps_away(lane->device)) return KINTSU_OK;
     uint64_t capture;
-    kintsu_status status =
-        dev->driver->stream_capture(dev->driver->ctx, lane->device, STREAM_LEGACY, &capture);
-    *queued = status == KINTSU_OK && !capture;
-    if (*queued) status = lane_fence_free(dev, lane, bytes);
-    gates_leave(bit(lane->device));
-    return status;
+    TRY(dev->driver->stream_capture(dev->driver->ctx, lane->device, STREAM_LEGACY, &capture));
+    *queued = !capture;
+    return *queued ? lane_fence_free(dev, lane, bytes) : KINTSU_OK;
 }
 
 static kintsu_status resolve_default(struct device *dev, kintsu_stream stream, int device,

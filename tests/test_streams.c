@@ -104,7 +104,8 @@ enum {
     BY_GENERATION = 1,
     WITH_AFFINITY = 2,
     BESIDE_A_TENSOR = 4,
-    LEGACY_FREES = 8
+    LEGACY_FREES = 8, /* The mixes of those. */
+    ANNOUNCED = 8
 };
 
 /* Frees a block that a blocking stream is using, with nothing but the legacy stream's own rule to
@@ -117,6 +118,7 @@ static char *free_on_legacy_after_blocking_work(int way, kintsu_stream capturing
     if (way & BY_GENERATION) OK(kintsu_generation_begin(&step));
     char *block = take_on(NULL, 8 * MIB);
     use(sim_stream_create(sim, 0, true), block);
+    if (way & ANNOUNCED) OK(kintsu_framework_foreign_capture_begin(0));
     if (capturing) sim_capture_begin(sim, capturing);
     OK(step ? kintsu_generation_free(step) : kintsu_free_async(block, NULL));
     if (capturing) sim_graph_destroy(sim_capture_end(sim, capturing));
@@ -139,13 +141,12 @@ START_TEST(where_a_capture_forbids_that_the_block_waits_for_the_device) {
 }
 END_TEST
 
-/* Another thread may begin the capture between any two of this one's calls. */
-START_TEST(so_it_does_once_a_capture_is_announced) {
-    char *block = take_on(NULL, 8 * MIB);
-    OK(kintsu_framework_foreign_capture_begin(0));
-    OK(kintsu_free_async(block, NULL));
-    ck_assert_ptr_ne(take_on(NULL, 8 * MIB), block);
-    ck_assert_uint_eq(sim_counts(sim).event_records, 0);
+START_TEST(the_capture_of_a_non_blocking_stream_does_not) {
+    char *block =
+        free_on_legacy_after_blocking_work(_i | ANNOUNCED, sim_stream_create(sim, 0, false));
+    ck_assert_ptr_eq(take_on(NULL, 8 * MIB), block);
+    use(sim_stream_create(sim, 0, true), block);
+    ck_assert_pstr_eq(sim_violation(sim), NULL);
     OK(kintsu_framework_foreign_capture_end(0));
 }
 END_TEST
@@ -689,7 +690,7 @@ Suite *test_suite(void) {
                         LEGACY_FREES);
     tcase_add_loop_test(tests, where_a_capture_forbids_that_the_block_waits_for_the_device, 0,
                         LEGACY_FREES);
-    tcase_add_test(tests, so_it_does_once_a_capture_is_announced);
+    tcase_add_loop_test(tests, the_capture_of_a_non_blocking_stream_does_not, 0, LEGACY_FREES);
     tcase_add_loop_test(tests, a_stream_that_is_never_idle_still_passes_its_memory_on, 0,
                         STREAM_KINDS);
     tcase_add_loop_test(tests, a_thousand_frees_in_flight_need_only_a_few_events, 0, STREAM_KINDS);

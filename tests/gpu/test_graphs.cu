@@ -96,6 +96,11 @@ GPU_TEST(another_thread_may_use_kintsu_during_a_global_capture) {
         use_briefly(BLOCK_BYTES, 2, plain);
         use_briefly(2 * BLOCK_BYTES, 3, attached);
         use_briefly(4096, 4, plain);
+        use_briefly(3 * BLOCK_BYTES, 7, cudaStreamLegacy);
+        uint64_t reserved = stats().now.reserved;
+        for (uint32_t tag = 8; tag < 16; tag++)
+            use_briefly(3 * BLOCK_BYTES, tag, cudaStreamLegacy);
+        ck_assert_uint_le(stats().now.reserved, reserved);
         Block unordered = allocate(4 * BLOCK_BYTES);
         fill_and_verify(unordered, 5, plain);
         release(unordered);

@@ -22,8 +22,8 @@ BUGS = [
     Bug(
         "queue nothing at a free on the legacy stream",
         "streams.c",
-        "if (*queued) status = lane_fence_free(dev, lane, bytes);",
-        "if (*queued) (void)lane_now(dev, lane);",
+        "return *queued ? lane_fence_free(dev, lane, bytes) : KINTSU_OK;",
+        "(void)lane_now(dev, lane); return KINTSU_OK;",
         "model/mixed",
     ),
     Bug(
