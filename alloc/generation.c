@@ -1,6 +1,7 @@
 #include "generation.h"
 
 #include "core.h"
+#include "gate.h"
 #include "host.h"
 #include "lookup.h"
 #include "pool.h"
@@ -250,12 +251,18 @@ struct barriers {
     uint64_t tried, refused;
 };
 
+/* The caller names no stream, so another thread may bring a blocking one into its capture at any
+ * moment. Hence the gate. */
 static kintsu_status queue_barrier_once(struct device *dev, struct lane *lane,
                                         struct barriers *barriers) {
     if (!streams_free_needs_barrier(dev, lane) || barriers->tried & bit(lane->device))
         return KINTSU_OK;
-    bool queued;
-    TRY(streams_queue_barrier(dev, lane, 0, &queued));
+    bool queued = false;
+    if (gates_enter(bit(lane->device))) {
+        kintsu_status status = streams_queue_barrier(dev, lane, 0, &queued);
+        gates_leave(bit(lane->device));
+        TRY(status);
+    }
     barriers->tried |= bit(lane->device);
     if (!queued) barriers->refused |= bit(lane->device);
     return KINTSU_OK;

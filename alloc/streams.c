@@ -137,8 +137,6 @@ static kintsu_status observe_legacy(struct device *dev, struct stream_use *use) 
     return status;
 }
 
-/* This stays outside the gate, or a loop on the legacy stream would grow for as long as another
- * thread captured a non-blocking one. CUDA forbids such a loop beside a blocking one. */
 kintsu_status streams_queue_barrier(struct device *dev, struct lane *lane, uint64_t bytes,
                                     bool *queued) {
     *queued = false;

@@ -38,7 +38,9 @@ static inline bool streams_free_needs_barrier(const struct device *dev, const st
     return lane->handle == STREAM_LEGACY && !(lane == dev->legacy && dev->legacy_is_attached);
 }
 
-/* Does that as lane_fence_free, unless a blocking stream's capture or a teardown is in the way. */
+/* Does that as lane_fence_free, unless a blocking stream's capture or a teardown is in the way.
+ * Call it inside the gate, unless the program itself named the legacy stream, which CUDA forbids
+ * beside such a capture. The gate would make a loop on that stream grow beside any capture. */
 kintsu_status streams_queue_barrier(struct device *dev, struct lane *lane, uint64_t bytes,
                                     bool *queued);
 

@@ -141,13 +141,63 @@ START_TEST(where_a_capture_forbids_that_the_block_waits_for_the_device) {
 }
 END_TEST
 
-START_TEST(the_capture_of_a_non_blocking_stream_does_not) {
+START_TEST(the_capture_of_a_non_blocking_stream_holds_back_only_a_generation) {
+    never_wait_below_the_limit();
     char *block =
         free_on_legacy_after_blocking_work(_i | ANNOUNCED, sim_stream_create(sim, 0, false));
-    ck_assert_ptr_eq(take_on(NULL, 8 * MIB), block);
-    use(sim_stream_create(sim, 0, true), block);
+    char *next = take_on(NULL, 8 * MIB);
+    ck_assert_int_eq(next == block, !(_i & BY_GENERATION));
+    use(sim_stream_create(sim, 0, true), next);
     ck_assert_pstr_eq(sim_violation(sim), NULL);
     OK(kintsu_framework_foreign_capture_end(0));
+    OK(kintsu_free_async(next, NULL));
+    ck_assert_uint_eq(trim_to(0), _i & BY_GENERATION ? 16 * MIB : 8 * MIB);
+}
+END_TEST
+
+/* A blocking stream that is about to begin a capture, or to join that of `origin`. */
+static struct {
+    kintsu_stream stream, origin;
+    bool has_come;
+} latecomer;
+
+static void let_the_latecomer_in(void) {
+    if (latecomer.has_come) return;
+    latecomer.has_come = true;
+    if (latecomer.origin == latecomer.stream)
+        sim_capture_begin(sim, latecomer.stream);
+    else
+        sim_stream_wait(sim, latecomer.stream, latecomer.origin);
+}
+
+static kintsu_status answer_just_too_early(void *ctx, int device, kintsu_stream stream,
+                                           uint64_t *capture) {
+    kintsu_status status = sim_driver(sim)->stream_capture(ctx, device, stream, capture);
+    if (stream == STREAM_LEGACY) let_the_latecomer_in();
+    return status;
+}
+
+START_TEST(a_generation_leaves_whole_a_capture_that_a_blocking_stream_enters_meanwhile) {
+    bool joins = _i;
+    latecomer.has_come = false;
+    latecomer.stream = sim_stream_create(sim, 0, true);
+    latecomer.origin = joins ? sim_stream_create(sim, 0, false) : latecomer.stream;
+    kintsu_generation step;
+    kintsu_pool pool;
+    OK(kintsu_generation_begin(&step));
+    take_on(NULL, 8 * MIB);
+    OK(kintsu_pool_create(0, &pool));
+    OK(kintsu_capture_begin(pool, latecomer.origin));
+    if (joins) sim_capture_begin(sim, latecomer.origin);
+    fixture_driver.stream_capture = answer_just_too_early;
+    OK(kintsu_generation_free(step));
+    let_the_latecomer_in();
+    if (joins) sim_stream_wait(sim, latecomer.origin, latecomer.stream);
+    struct sim_graph *graph = sim_capture_end(sim, latecomer.origin);
+    ck_assert_ptr_nonnull(graph);
+    sim_graph_destroy(graph);
+    OK(kintsu_capture_end(pool));
+    ck_assert_uint_eq(trim_to(0), 8 * MIB);
 }
 END_TEST
 
@@ -690,7 +740,10 @@ Suite *test_suite(void) {
                         LEGACY_FREES);
     tcase_add_loop_test(tests, where_a_capture_forbids_that_the_block_waits_for_the_device, 0,
                         LEGACY_FREES);
-    tcase_add_loop_test(tests, the_capture_of_a_non_blocking_stream_does_not, 0, LEGACY_FREES);
+    tcase_add_loop_test(tests, the_capture_of_a_non_blocking_stream_holds_back_only_a_generation, 0,
+                        LEGACY_FREES);
+    tcase_add_loop_test(
+        tests, a_generation_leaves_whole_a_capture_that_a_blocking_stream_enters_meanwhile, 0, 2);
     tcase_add_loop_test(tests, a_stream_that_is_never_idle_still_passes_its_memory_on, 0,
                         STREAM_KINDS);
     tcase_add_loop_test(tests, a_thousand_frees_in_flight_need_only_a_few_events, 0, STREAM_KINDS);

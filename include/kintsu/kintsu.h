@@ -297,7 +297,8 @@ KINTSU_API kintsu_status kintsu_pool_create(int device, kintsu_pool *pool);
  * that could break a capture. One that is not announced like this can be broken by any call that
  * allocates, frees or trims, and by the calls on pools.
  *
- * Until the end, no work outside the capture may be queued on the pool's blocks.
+ * Until the end, no work outside the capture may be queued on the pool's blocks. As in CUDA, no
+ * thread may free on the legacy stream while a blocking stream enters the capture.
  *
  * Beginning waits for any kintsu_free in progress. A pool serves one capture at a time. Only its
  * own thread can see into a per-thread stream, so that thread must make the first request. */

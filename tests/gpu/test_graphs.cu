@@ -104,7 +104,9 @@ GPU_TEST(another_thread_may_use_kintsu_during_a_global_capture) {
         Block unordered = allocate(4 * BLOCK_BYTES);
         fill_and_verify(unordered, 5, plain);
         release(unordered);
-        ck_assert_uint_ge(stats().now.pending, unordered.bytes);
+        Block next = allocate(unordered.bytes, plain);
+        EXPECT(!overlap(next, unordered));
+        release(next, plain);
         KINTSU(kintsu_check());
     };
     Graph graph(stream, create_pool(), [&] {
@@ -115,6 +117,25 @@ GPU_TEST(another_thread_may_use_kintsu_during_a_global_capture) {
     EXPECT(lookup(kept).pool == NO_POOL);
     expect_sound_replays(graph, result, 6, 4 * BLOCK_BYTES);
     verify(kept, 1, plain);
+}
+
+GPU_TEST_EACH(a_generation_on_the_legacy_stream_is_held_back_during_a_capture, 2) {
+    Stream stream(variant ? BLOCKING : PLAIN), other;
+    kintsu_generation generation;
+    KINTSU(kintsu_generation_begin(&generation));
+    Block member = allocate(BLOCK_BYTES, cudaStreamLegacy);
+    KINTSU(kintsu_generation_leave(generation));
+    fill_and_verify(member, 1, cudaStreamLegacy);
+    CUDA(cudaDeviceSynchronize());
+    Block result;
+    Graph graph(stream, create_pool(), [&] {
+        KINTSU(kintsu_generation_free(generation));
+        EXPECT(!overlap(allocate(BLOCK_BYTES, other), member));
+        result = allocate(BLOCK_BYTES, stream);
+        fill(result, 2, stream);
+    });
+    forbid_growth();
+    expect_sound_replays(graph, result, 2, BLOCK_BYTES);
 }
 
 GPU_TEST(a_request_in_a_capture_with_no_pool_fails_and_leaves_the_capture_valid) {
