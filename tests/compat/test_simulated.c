@@ -303,7 +303,7 @@ START_TEST(a_reset_that_meets_a_fault_still_frees_everything) {
 END_TEST
 
 static void note_where_kept_away(void *devices) {
-    *(uint64_t *)devices = teardown_keeps_away(0) | teardown_keeps_away(1) << 1;
+    *(uint64_t *)devices = (uint64_t)teardown_keeps_away(0) | (uint64_t)teardown_keeps_away(1) << 1;
 }
 
 static uint64_t kept_from_first, kept_from_second, kept_from_others;
