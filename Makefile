@@ -38,7 +38,7 @@ build: configure
 # under CMAKE_PREFIX_PATH. CMake names those that it cannot do without.
 configure:
 	@scripts/install-packages.sh build || echo "Going on without them"
-	cmake --preset $(PRESET) $(CMAKE_FLAGS)
+	cmake --preset $(PRESET) -B $(BUILD) $(CMAKE_FLAGS)
 
 everything: configure
 	$(COMPILE)
@@ -112,4 +112,5 @@ bench: everything
 	@scripts/bench.sh $(BUILD)
 
 clean:
-	rm -rf build build-asan build-tsan build-fuzz build-jemalloc build-abi build-aarch64 build-coverage
+	rm -rf build build-asan build-tsan build-fuzz build-jemalloc build-abi build-aarch64 build-coverage \
+	    build-lint
