@@ -1,6 +1,7 @@
 #!/bin/bash
 # lint.sh BUILD_DIR JOBS
 # Runs every linter, even after one has failed. BUILD_DIR has to be configured, but not built.
+# ANALYZER_NODES is how many states the static analyser explores in a function. The default is clang's.
 set -euo pipefail
 build=$(cd "$1" && pwd)
 jobs=$2
@@ -22,9 +23,10 @@ format() {
 # check_adapter.py, which has PyTorch's headers.
 tidy() {
     local database=$build/tidy
+    local budget=(--extra-arg={-Xclang,-analyzer-config,-Xclang,"max-nodes=${ANALYZER_NODES:-225000}"})
     mkdir -p "$database"
     python3 scripts/tidy_database.py "$build/compile_commands.json" "$database/compile_commands.json" |
-        xargs -d '\n' -n 1 -P "$jobs" clang-tidy --quiet -p "$database" 2>&1 |
+        xargs -d '\n' -n 1 -P "$jobs" clang-tidy --quiet "${budget[@]}" -p "$database" 2>&1 |
         { grep -v 'warnings\? generated\.$' || true; }
 }
 
