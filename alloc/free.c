@@ -59,8 +59,9 @@ void free_block_at(struct device *dev, struct span *block, struct lane *lane, ui
 }
 
 /* Afterwards, the open epoch passes no sooner than all that the lane has been given so far. */
-static kintsu_status open_epoch_for_free(struct device *dev, struct lane *lane, uint64_t bytes) {
-    if (lane->kind == LANE_PLAIN) return lane_fence_free(dev, lane, bytes);
+ALWAYS_INLINE kintsu_status open_epoch_for_free(struct device *dev, struct lane *lane,
+                                                const struct span *block) {
+    if (UNLIKELY(lane->kind == LANE_PLAIN)) return lane_fence_free(dev, lane, block->size);
     (void)lane_now(dev, lane);
     return KINTSU_OK;
 }
@@ -80,7 +81,7 @@ static kintsu_status free_on_stream(struct device *dev, struct span *block, kint
     else if (pool && pool->capture_end)
         TRY(block_add_user(dev, block, pool->capture_end));
     TRY(block_prepare_free(dev, block, lane));
-    if (!has_barrier || lane != use.lane) TRY(open_epoch_for_free(dev, lane, block->size));
+    if (!has_barrier || lane != use.lane) TRY(open_epoch_for_free(dev, lane, block));
     free_block_at(dev, block, lane, lane->open);
     return KINTSU_OK;
 }
@@ -110,12 +111,8 @@ ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, k
     if (UNLIKELY(!late && (block->block.notes || heap_index >= MAIN_HEAPS))) return false;
     struct shelf *shelf = lane->main_shelves[heap_index];
     if (UNLIKELY(!shelf)) return false;
-    if (UNLIKELY(lane->kind == LANE_PLAIN)) {
-        *status = lane_fence_free(dev, lane, block->size);
-        if (*status != KINTSU_OK) return true;
-    } else {
-        (void)lane_now(dev, lane);
-    }
+    *status = open_epoch_for_free(dev, lane, block);
+    if (*status != KINTSU_OK) return true;
     table_remove(&dev->blocks, entry);
     if (late) {
         __builtin_prefetch(block, 1);

@@ -288,8 +288,8 @@ BUGS = [
     Bug(
         "ignore a failed event record",
         "free.c",
-        "TRY(open_epoch_for_free(dev, lane, block->size));",
-        "(void)open_epoch_for_free(dev, lane, block->size);",
+        "TRY(open_epoch_for_free(dev, lane, block));",
+        "(void)open_epoch_for_free(dev, lane, block);",
         "faults/streams_and_records",
     ),
     Bug(
