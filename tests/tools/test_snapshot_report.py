@@ -202,6 +202,18 @@ class MadeUp(unittest.TestCase):
                 program.give(old)
             self.assertEqual("leak" in program.findings(), leaks)
 
+    def test_tensors_that_grow_are_given_a_rate_and_not_bursts(self):
+        for count in (2, 4):
+            program = Program()
+            held = collections.deque()
+            for step in program.steps(120):
+                held.append(program.take(2, (step + 1) * 512))
+                if len(held) > count:
+                    program.give(held.popleft())
+            said = run("-", data=program.pickled()).stdout
+            self.assertIn(f"{count / 2:.2f} KiB a step".encode(), said)
+            self.assertNotIn(b"at a time,", said)
+
     def test_runs_that_keep_their_state(self):
         for runs, kept, leaks, second in [
             (2, True, False, True),

@@ -103,6 +103,7 @@ struct analysis {
     uint64_t leak_per_step;   /* Over the last three quarters of the steps. */
     uint64_t leak_usual_size; /* Of more than half of the blocks. Zero if there is none. */
     uint32_t leaking_steps;   /* Those that left something behind. */
+    bool leak_piles_up;       /* Otherwise its blocks are only replaced by larger ones. */
     struct forecast forecast; /* Of a leak. */
     struct outlook outlook;   /* After a failure. */
 

@@ -165,9 +165,11 @@ bool find_leak(struct analysis *analysis) {
         struct course *course = &courses[i];
         uint64_t new_blocks = excess(course->blocks[SAMPLES - 1], course->blocks[0]);
         if (new_blocks && new_blocks <= replaced) continue;
+        bool piles_up = gains_blocks(course) || gains_sets(analysis, &course->sets);
+        analysis->leak_piles_up |= piles_up;
         /* Inside a module, one tensor that grows is a KV cache. */
-        course->leaks = gains_blocks(course) || gains_sets(analysis, &course->sets) ||
-                        (!snapshot->stacks.sites.items[i].in_module && gains_bytes(course));
+        course->leaks =
+            piles_up || (!snapshot->stacks.sites.items[i].in_module && gains_bytes(course));
         if (course->leaks) gain += excess(course->bytes[SAMPLES - 1], course->bytes[0]);
     }
     count_leaked(analysis, courses);

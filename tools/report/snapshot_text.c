@@ -97,7 +97,7 @@ static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes
     }
     uint64_t at_that_rate = analysis->leak_per_step * analysis->steps.count;
     bool was_steady = excess(at_that_rate, bytes) + excess(bytes, at_that_rate) <= bytes / 10;
-    bool in_bursts = times > 1 && times < analysis->steps.count / 2;
+    bool in_bursts = analysis->leak_piles_up && times > 1 && times < analysis->steps.count / 2;
     if (in_bursts)
         SAY("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
     else if (was_steady)
