@@ -18,8 +18,10 @@ inline uint64_t excess(uint64_t a, uint64_t b) {
 
 class Forecast {
   public:
-    void note_away(uint64_t bytes) {
-        most_away_ = std::max(most_away_, bytes);
+    // Whole tensors move, so more than was `wanted` may be away.
+    void note_away(uint64_t wanted, uint64_t away) {
+        most_wanted_ = std::max(most_wanted_, wanted);
+        most_away_ = std::max(most_away_, away);
     }
 
     // `demand` includes the request.
@@ -50,13 +52,18 @@ class Forecast {
         return !nodes_.empty();
     }
 
-    void end_pass(uint64_t demand) {
-        away_[passes_++ % away_.size()] = most_away_;
+    bool has_seen_pass() const {
+        return passes_ != 0;
+    }
+
+    void end_pass(uint64_t demand, uint64_t usable_room) {
+        uint64_t lacked = std::max(most_wanted_, excess(now_.peak, usable_room));
+        away_[passes_++ % away_.size()] = std::min(lacked, most_away_);
         now_.rise = excess(now_.peak, demand);
         needs_ = std::exchange(now_, {});
         last_nodes_.swap(nodes_);
         nodes_.clear();
-        most_away_ = steepest_ = largest_ = 0;
+        most_wanted_ = most_away_ = steepest_ = largest_ = 0;
         lowest_ = UINT64_MAX;
         blocked_until_ = 0;
     }
@@ -120,7 +127,7 @@ class Forecast {
 
     std::vector<Visit> nodes_, last_nodes_;
     uint64_t first_sequence_ = 0;
-    uint64_t most_away_ = 0, largest_ = 0;
+    uint64_t most_wanted_ = 0, most_away_ = 0, largest_ = 0;
     uint64_t lowest_ = UINT64_MAX, steepest_ = 0; // Demand and its largest rise, in this backward.
     size_t blocked_until_ = 0;
     uint64_t spare_when_blocked_ = 0;

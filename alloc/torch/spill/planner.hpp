@@ -152,18 +152,20 @@ class Planner {
 
     void note_input(const at::Tensor &tensor, c10::StorageImpl &storage) {
         table_.note_use(data_of(storage).get());
-        note_node(torch::autograd::impl::grad_fn_unsafe(tensor));
+        // By the operator's own requests, that node has a parent that nobody has seen yet.
+        if (note_node(torch::autograd::impl::grad_fn_unsafe(tensor)) && is_pressed_) copy_ahead();
     }
 
     void note_weight(c10::StorageImpl &storage, bool reads_all) {
         weights_.note_use(data_of(storage).get(), reads_all);
     }
 
-    // Something that the caller can count on keeps the node alive.
-    void note_node(Node *node) {
-        if (!is_watching() || !table_.discover(node)) return;
+    // Something that the caller can count on keeps the node alive. Gives whether it is new.
+    bool note_node(Node *node) {
+        if (!is_watching() || !table_.discover(node)) return false;
         if (!std::exchange(has_graph_, true)) forecast_.begin_forward();
         idle_operators_ = 0;
+        return true;
     }
 
     // For a node that is not finished yet.
@@ -253,10 +255,14 @@ class Planner {
                 (void)send_weights_away(std::exchange(owed_bytes_, 0));
         uint64_t missing = schedule_.shortfall(size);
         if (missing) weights_.note_shortage();
-        if ((!missing && !schedule_.is_behind()) || table_.taking_room().empty()) return;
-        Bus::Access access(bus_);
-        if (access && missing) (void)schedule_.evict(missing, UINT64_MAX);
-        if (access) schedule_.copy_ahead();
+        if (missing && !table_.taking_room().empty())
+            if (Bus::Access access(bus_); access) (void)schedule_.evict(missing, UINT64_MAX);
+        copy_ahead();
+    }
+
+    void copy_ahead() {
+        if (!schedule_.backlog() || table_.taking_room().empty()) return;
+        if (Bus::Access access(bus_); access) schedule_.copy_ahead();
     }
 
     // The sums leave out free bytes that no request can use, so each try frees at least something.
@@ -299,7 +305,7 @@ class Planner {
 
     void end_pass() {
         if (!forecast_.is_in_backward()) return;
-        forecast_.end_pass(demand());
+        forecast_.end_pass(demand(), usable_in(room()));
         table_.end_pass();
         state_.note_pass();
         quiet_passes_++;
@@ -311,10 +317,11 @@ class Planner {
 
     void rest() {
         if (!is_watching() || running_nodes_ || (is_about_to_bring_back_ && room().on_host)) return;
-        // A job that is only pausing must be watched from the start of its next pass.
+        // Training that is only pausing must be watched from the start of its next pass.
         is_pressed_ &= quiet_passes_ < Forecast::remembered_passes;
+        bool is_pausing = is_pressed_ && (has_graph_ || forecast_.has_seen_pass());
         uint64_t total = room().total;
-        calm_ = is_pressed_ ? 0 : std::min(most_demand_ + total / calm_divisor, total);
+        calm_ = is_pausing ? 0 : std::min(most_demand_ + total / calm_divisor, total);
         most_demand_ = 0;
         has_graph_ = false;
         table_.forget_all();

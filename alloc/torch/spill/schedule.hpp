@@ -12,6 +12,10 @@ inline uint64_t slack_in(kintsu_room room) {
     return room.total / 100;
 }
 
+inline uint64_t usable_in(kintsu_room room) {
+    return room.total - slack_in(room);
+}
+
 class Schedule {
   public:
     Schedule(int device, SavedTable &table, Forecast &forecast)
@@ -20,7 +24,7 @@ class Schedule {
 
     uint64_t shortfall(uint64_t size) const {
         kintsu_room room = kintsu_framework_room(device_, false);
-        return excess(room.taken + size, room.total - slack_in(room));
+        return excess(room.taken + size, usable_in(room));
     }
 
     // Gives whether anything went to the host in the pass.
@@ -31,17 +35,30 @@ class Schedule {
 
     // ---- Going out ----
 
-    bool is_behind() const {
+    // What is still to be copied out ahead of need.
+    uint64_t backlog() const {
         const SavedTable::Totals &totals = table_.totals();
-        return !forecast_.is_in_backward() && !is_host_full_ &&
-               totals.away + totals.leaving < forecast_.expected_away();
+        if (forecast_.is_in_backward() || is_host_full_) return 0;
+        return excess(forecast_.expected_away(), totals.away + totals.leaving);
     }
 
+    // Where the bus sets the pace, each byte too many costs time twice. So the last bytes come from
+    // smaller tensors, if the next few include some and there is room to wait for them.
     void copy_ahead() {
         const SavedTable::Queue &queue = table_.taking_room();
-        for (auto next = queue.begin(); next != queue.end() && is_behind();) {
+        Saved *least_excessive = nullptr;
+        size_t passed_over = 0;
+        for (auto next = queue.begin(); next != queue.end() && backlog();) {
             Saved &saved = **next++;
-            if (!saved.twin) is_host_full_ = table_.start_copy(saved) == SavedTable::Start::no_room;
+            if (saved.twin) continue;
+            if (saved.bytes - saved.bytes / overshoot_divisor <= backlog()) {
+                start_ahead(saved);
+            } else if (table_.may_move(saved)) {
+                if (!least_excessive || saved.bytes < least_excessive->bytes)
+                    least_excessive = &saved;
+                if (++passed_over == most_passed_over || spare() < 2 * least_excessive->bytes)
+                    return start_ahead(*least_excessive);
+            }
         }
     }
 
@@ -51,6 +68,7 @@ class Schedule {
     bool evict(uint64_t bytes, uint64_t before) {
         // All the copies start before the first wait, which every later copy would follow.
         std::vector<Saved *> chosen;
+        uint64_t wanted = table_.totals().away - table_.totals().returning + bytes;
         const SavedTable::Queue &queue = table_.taking_room();
         for (bool has_twin : {true, false}) {
             for (auto next = queue.begin(); next != queue.end() && bytes;) {
@@ -70,7 +88,7 @@ class Schedule {
             has_moved_ |= has_left;
             has_freed |= was_returning || has_left;
         }
-        forecast_.note_away(table_.totals().away);
+        forecast_.note_away(wanted, table_.totals().away);
         return has_freed;
     }
 
@@ -99,9 +117,16 @@ class Schedule {
     }
 
   private:
+    static constexpr uint64_t overshoot_divisor = 4; // Of a tensor.
+    static constexpr size_t most_passed_over = 4;
+
+    void start_ahead(Saved &saved) {
+        is_host_full_ = table_.start_copy(saved) == SavedTable::Start::no_room;
+    }
+
     uint64_t spare() const {
         kintsu_room room = kintsu_framework_room(device_, false);
-        return excess(room.total - slack_in(room), room.taken);
+        return excess(usable_in(room), room.taken);
     }
 
     // A node with hooks may compute a checkpointed region again. That region's input is saved by a

@@ -274,6 +274,20 @@ def test_steps_that_repeat_copy_early_and_a_lone_spike_is_forgotten():
         assert [copied_by(count) for count in (7, 12)] == [4, 4]
 
 
+@pytest.mark.simulated
+def test_the_last_bytes_to_go_early_come_from_a_small_tensor():
+    def copied_mib():
+        before = simulator.sim_runtime_moved_bytes(True)
+        loss = torch.ones(1, device="cuda", requires_grad=True)
+        for mib in (16, 16, 2, 2, 2, 16, 16, 16, 16):
+            loss = Saving.apply(loss, torch.empty(mib * MIB // 4, device="cuda"), work_on)
+        loss.backward()
+        return (simulator.sim_runtime_moved_bytes(True) - before) // MIB
+
+    with cap(86):
+        assert [copied_mib() for _ in range(5)] == [32, 32, 18, 18, 18]
+
+
 @pytest.mark.parametrize("unseen", [False, True], ids=["operator", "raw kernel"])
 @pytest.mark.simulated
 @pytest.mark.skipif(

@@ -37,7 +37,6 @@ def check_layouts():
     del ballast
     assert weight.data_ptr() in on_host()
     twin = pattern(0).cuda()
-    core.sim_runtime_last_operand.restype = ctypes.c_uint64
     cuts = (
         lambda w: w,
         lambda w: w.t(),
@@ -49,6 +48,7 @@ def check_layouts():
         x = torch.ones(8, len(cut(weight)), device="cuda")
         product = x @ cut(weight)
         if is_simulated:
+            core.sim_runtime_last_operand.restype = ctypes.c_uint64
             first = core.sim_runtime_last_operand()
             assert first % 512 == cut(weight).data_ptr() % 512
             rest = WIDTH * WIDTH - cut(weight).storage_offset()
