@@ -7,6 +7,7 @@
 #include "device/relocate.h"
 #include "device/sheet.h"
 #include "device/spill.h"
+#include "device/widen.h"
 #include "devices.h"
 #include "generation.h"
 #include "pools.h"
@@ -219,14 +220,14 @@ allocate_beside_others(struct device *dev, uint64_t size, kintsu_stream stream, 
     uint64_t addr = shard_allocate(&dev->shards, stream, size, site);
     if (LIKELY(addr)) return addr;
     hit_wait_for_lock(dev);
-    if (hit_supply_shard(dev, stream, size))
-        addr = shard_allocate(&dev->shards, stream, size, site);
-    if (addr) {
-        hit_unlock(dev);
-        return addr;
+    if (!hit_open_shard(dev, stream)) {
+        shards_close(&dev->shards);
+        return allocate_quickly(dev, size, BLOCK_UNIT, stream, site);
     }
-    if (shards_are_open(&dev->shards)) shards_close(&dev->shards);
-    return allocate_quickly(dev, size, BLOCK_UNIT, stream, site);
+    addr = shard_allocate_slowly(&dev->shards, stream, size, site);
+    hit_unlock(dev);
+    if (!addr && heap_index_for(size) == HEAP_SMALL) widen_small_heap(dev, size);
+    return addr;
 }
 
 kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_stream stream) {

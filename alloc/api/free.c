@@ -145,11 +145,11 @@ static __attribute__((noinline)) kintsu_status free_beside_others(struct device 
         return free_async_slowly(ptr, stream);
     if (LIKELY(shard_free(&dev->shards, stream, (uintptr_t)ptr))) return KINTSU_OK;
     hit_wait_for_lock(dev);
-    if (hit_supply_shard(dev, stream, 0) && shard_free(&dev->shards, stream, (uintptr_t)ptr)) {
+    if (hit_open_shard(dev, stream) && shard_free(&dev->shards, stream, (uintptr_t)ptr)) {
         hit_unlock(dev);
         return KINTSU_OK;
     }
-    if (shards_are_open(&dev->shards)) shards_close(&dev->shards);
+    shards_close(&dev->shards);
     return free_after_locking(dev, ptr, stream);
 }
 

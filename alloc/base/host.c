@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define CACHE_LINE_BYTES 64
+#define LINE_PAIR_BYTES 128
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 #ifdef HOST_JEMALLOC_HEADER
@@ -107,7 +107,7 @@ void *host_alloc(size_t bytes) {
 
 void *host_alloc_hot(size_t bytes) {
     if (!may_allocate(bytes)) return count_or_report(NULL, bytes);
-    size_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : CACHE_LINE_BYTES;
+    size_t alignment = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : LINE_PAIR_BYTES;
     size_t rounded = bytes ? (bytes + alignment - 1) & ~(alignment - 1) : alignment;
     void *ptr = backend_aligned(rounded, alignment);
     if (ptr) {

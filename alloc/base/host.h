@@ -9,8 +9,8 @@
  * KINTSU_ERR_HOST_MEMORY. */
 void *host_alloc(size_t bytes);
 
-/* For arrays that the fast path reads at random: aligned to a cache line, and from 2 MiB up backed
- * by huge pages where the system offers them. */
+/* For arrays that the fast path reads at random: aligned to a pair of cache lines, and from 2 MiB
+ * up backed by huge pages where the system offers them. */
 void *host_alloc_hot(size_t bytes);
 
 /* Takes either kind, and NULL. */

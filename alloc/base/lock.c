@@ -50,6 +50,11 @@ void lock_wait(struct lock *lock) {
     }
 }
 
+void lock_stand_back(const atomic_bool *is_wanted) {
+    for (int i = 0; i < MAX_PAUSES && atomic_load_explicit(is_wanted, memory_order_relaxed); i++)
+        pause_briefly();
+}
+
 bool lock_acquire_soon(struct lock *lock) {
     for (int i = 0; i < PATIENCE_MS; i++) {
         if (lock_try(lock)) return true;

@@ -19,6 +19,10 @@ struct lock {
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
 
+/* Spins for a moment while the flag is set. A thread that takes a lock again and again does this
+ * first, so that another can have a turn. */
+void lock_stand_back(const atomic_bool *is_wanted);
+
 /* Gives up after a fifth of a second. For the exit, which may come from a signal handler that
  * interrupted the holder. */
 bool lock_acquire_soon(struct lock *lock);

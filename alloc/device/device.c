@@ -8,7 +8,7 @@ bool device_lock_soon(struct device *dev) {
         lock_release(&dev->lock);
         return false;
     }
-    if (shards_are_open(&dev->shards) && !shards_close_soon(&dev->shards)) {
+    if (!shards_close_soon(&dev->shards)) {
         device_unlock(dev);
         return false;
     }

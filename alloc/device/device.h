@@ -56,7 +56,7 @@ extern atomic_bool framework_is_present;
 
 /* With `hit_lock` just taken: finishes what the fast path has put off, which only it may see. */
 static inline void device_settle(struct device *dev) {
-    if (UNLIKELY(shards_are_open(&dev->shards))) shards_close(&dev->shards);
+    shards_close(&dev->shards);
     if (UNLIKELY(dev->blocks.backlog.any)) backlog_finish(&dev->blocks);
 }
 

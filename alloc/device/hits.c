@@ -8,14 +8,14 @@ void hit_wait_for_lock(struct device *dev) {
 bool hit_lock_slowly(struct device *dev) {
     if (device_is_locked_here(dev)) return false;
     hit_wait_for_lock(dev);
-    if (shards_are_open(&dev->shards)) shards_close(&dev->shards);
+    shards_close(&dev->shards);
     return true;
 }
 
-bool hit_supply_shard(struct device *dev, kintsu_stream stream, uint64_t size) {
+bool hit_open_shard(struct device *dev, kintsu_stream stream) {
     struct stream_clock *clock = table_get(&dev->streams.attached, (uintptr_t)stream);
     return clock && !clock->is_frameworks && hits_are_allowed(dev) && !any_capture_is_announced() &&
-           shard_supply(&dev->shards, clock, size);
+           shard_open(&dev->shards, clock);
 }
 
 void hits_admit(struct device *dev) {

@@ -38,8 +38,8 @@ ALWAYS_INLINE bool hit_lock(struct device *dev) {
     return LIKELY(hit_try_lock(dev)) || hit_lock_slowly(dev);
 }
 
-/* After hit_wait_for_lock: as shard_supply, if the stream may have a shard. */
-bool hit_supply_shard(struct device *dev, kintsu_stream stream, uint64_t size);
+/* After hit_wait_for_lock: as shard_open, if the stream may have a shard. */
+bool hit_open_shard(struct device *dev, kintsu_stream stream);
 
 /* A recording and the sanitizer have to hear of every block. */
 static inline bool hits_are_allowed(const struct device *dev) {

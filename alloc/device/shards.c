@@ -1,9 +1,18 @@
 #include "shards.h"
 
 #include "base/host.h"
+#include "heap/borders.h"
 
 enum {
     SPANS_AT_ONCE = 64,
+
+    /* A shard takes this share, for each open shard, of the safe memory or of the room below a
+     * peak. It then seldom comes back for more, and its blocks lie together. */
+    SHARE_DIVISOR = 2,
+
+    /* Parting the shards' spans walks all spans, so it waits until one shard has made as many
+     * allocations as there are blocks, and then for this many times more each time. */
+    PARTING_GROWTH = 4,
 
     /* Shards that are closed after fewer allocations each have cost more than they saved. The
      * pause after that doubles each time. */
@@ -51,6 +60,22 @@ ALWAYS_INLINE int64_t request_adds(uint64_t size, enum live_total total) {
                                                : 1);
 }
 
+/* Makes the shard's room that of the request plus a share of what is left, if there is enough. */
+static __attribute__((noinline)) bool adjust_allowance(struct shards *shards, struct shard *shard,
+                                                       enum live_total total, int64_t adds) {
+    int64_t room = shard_room(shard, total) - adds;
+    int64_t unshared = atomic_load_explicit(&shards->unshared[total], memory_order_relaxed);
+    int64_t share;
+    do {
+        if (unshared + room < 0) return false;
+        share = (unshared + room) / (SHARE_DIVISOR * (int64_t)shards->open_count);
+    } while (!atomic_compare_exchange_weak(&shards->unshared[total], &unshared,
+                                           unshared + room - share));
+    shard->allowance[total] += share - room;
+    shard->most_room[total] = 2 * (uint64_t)share;
+    return true;
+}
+
 /* ---- Hits ---- */
 
 ALWAYS_INLINE void leave(struct shard *shard) {
@@ -62,6 +87,8 @@ ALWAYS_INLINE void leave(struct shard *shard) {
 ALWAYS_INLINE struct shard *enter(struct shards *shards, kintsu_stream stream) {
     struct shard *shard = shard_of(shards, stream);
     if (!shard) return NULL;
+    if (UNLIKELY(atomic_load_explicit(&shards->all_are_wanted, memory_order_relaxed)))
+        lock_stand_back(&shards->all_are_wanted);
     thread_is_in_shard = true;
     atomic_signal_fence(memory_order_seq_cst);
     lock_acquire(&shard->lock);
@@ -70,11 +97,22 @@ ALWAYS_INLINE struct shard *enter(struct shards *shards, kintsu_stream stream) {
     return NULL;
 }
 
-ALWAYS_INLINE uint64_t allocate_in(struct shard *shard, uint64_t size, const void *site) {
-    struct free_list *list = shard->clock->owner->main_lists[heap_index_for(size)];
-    if (UNLIKELY(!list || !shard->spans.spares)) return 0;
-    for (enum live_total total = 0; total < LIVE_TOTALS; total++)
-        if (UNLIKELY(shard_room(shard, total) < request_adds(size, total))) return 0;
+ALWAYS_INLINE struct free_list *list_for(const struct shard *shard, uint64_t size) {
+    return shard->clock->owner->main_lists[heap_index_for(size)];
+}
+
+ALWAYS_INLINE uint64_t allocate_in(struct shards *shards, struct shard *shard, uint64_t size,
+                                   const void *site) {
+    struct free_list *list = list_for(shard, size);
+    if (UNLIKELY(!list || !shard->spans.spares || shard->blocks.allocations >= shard->next_parting))
+        return 0;
+#pragma GCC unroll 3
+    for (enum live_total total = 0; total < LIVE_TOTALS; total++) {
+        int64_t adds = request_adds(size, total);
+        if (UNLIKELY((uint64_t)(shard_room(shard, total) - adds) > shard->most_room[total]) &&
+            !adjust_allowance(shards, shard, total, adds))
+            return 0;
+    }
     uint64_t rounded = round_up(size, BLOCK_UNIT);
     struct span *span = free_list_fit_quickly(list, rounded);
     if (UNLIKELY(!span || table_reserve(&shard->blocks.table) != KINTSU_OK)) return 0;
@@ -87,7 +125,7 @@ uint64_t shard_allocate(struct shards *shards, kintsu_stream stream, uint64_t si
                         const void *site) {
     struct shard *shard = enter(shards, stream);
     if (!shard) return 0;
-    uint64_t addr = allocate_in(shard, size, site);
+    uint64_t addr = allocate_in(shards, shard, size, site);
     leave(shard);
     return addr;
 }
@@ -126,6 +164,7 @@ bool shard_free(struct shards *shards, kintsu_stream stream, uint64_t addr) {
 /* ---- Opening and supplying ---- */
 
 static void lock_all(struct shards *shards) {
+    shards->all_are_wanted = true;
     EACH_OPEN_SHARD(shard, shards)
     lock_acquire(&shard->lock);
 }
@@ -133,6 +172,7 @@ static void lock_all(struct shards *shards) {
 static void unlock_all(struct shards *shards) {
     EACH_OPEN_SHARD(shard, shards)
     lock_release(&shard->lock);
+    shards->all_are_wanted = false;
 }
 
 static void make_lists_private(const struct stream_clock *clock, struct slab *spans) {
@@ -154,6 +194,7 @@ static struct shard *find_or_open(struct shards *shards, struct stream_clock *cl
     unlock_all(shards);
     LOCKED(&shard->lock);
     shard->clock = clock;
+    shard->next_parting = shards->blocks->peak_blocks + WORTHWHILE_ALLOCATIONS;
     make_lists_private(clock, &shard->spans);
     shards->were_opened = true;
     shards->streams[index] = clock->handle;
@@ -161,57 +202,99 @@ static struct shard *find_or_open(struct shards *shards, struct stream_clock *cl
     return shard;
 }
 
-static int64_t room_below_peak(const struct blocks *blocks, enum live_total total) {
-    return (int64_t)(total == LIVE_REQUESTED   ? blocks->peak_requested - blocks->requested
-                     : total == LIVE_ALLOCATED ? blocks->peak_allocated - blocks->allocated
-                                               : blocks->peak_blocks - blocks->table.count);
-}
-
-/* First takes what no shard has, and then half of the room of whichever has most. Sharing out all
- * afresh would take from each thread what it has freed just now, and will want next. */
-static bool raise_allowance(struct shards *shards, struct shard *shard, enum live_total total,
-                            int64_t wanted) {
-    if (shard_room(shard, total) >= wanted) return true;
-    int64_t unshared = room_below_peak(shards->blocks, total);
-    EACH_OPEN_SHARD(other, shards)
-    unshared -= other->allowance[total];
-    shard->allowance[total] += unshared;
-    for (int64_t lacking; (lacking = wanted - shard_room(shard, total)) > 0;) {
-        struct shard *richest = NULL;
-        int64_t room = 0;
-        EACH_OPEN_SHARD(other, shards) {
-            if (other == shard || shard_room(other, total) <= room) continue;
-            richest = other;
-            room = shard_room(other, total);
-        }
-        if (!richest) return false;
-        int64_t taken = room / 2 > lacking ? room / 2 : room < lacking ? room : lacking;
-        richest->allowance[total] -= taken;
-        shard->allowance[total] += taken;
-    }
+bool shard_open(struct shards *shards, struct stream_clock *clock) {
+    if (!find_or_open(shards, clock)) return false;
+    if (clock_epoch(clock->owner, clock->owner->open)->state == EPOCH_UNFENCED) return true;
+    lock_all(shards);
+    (void)clock_now(shards->clocks, clock->owner);
+    unlock_all(shards);
     return true;
 }
 
-static bool supply_request(struct shards *shards, struct shard *shard, uint64_t size) {
-    for (enum live_total total = 0; total < LIVE_TOTALS; total++)
-        if (!raise_allowance(shards, shard, total, request_adds(size, total))) return false;
-    int spans = shard->spans.spares ? 0 : SPANS_AT_ONCE;
-    if (slab_reserve(&shards->heaps->spans, (size_t)spans + 1) != KINTSU_OK) return false;
-    while (spans--)
-        slab_give(&shard->spans, slab_take(&shards->heaps->spans));
-    struct free_list *list = shard->clock->owner->main_lists[heap_index_for(size)];
-    uint64_t rounded = round_up(size, BLOCK_UNIT);
-    return list && (free_list_fit_quickly(list, rounded) || free_list_claim_safe(list, rounded));
+static uint64_t *peak_of(struct blocks *blocks, enum live_total total) {
+    return total == LIVE_REQUESTED   ? &blocks->peak_requested
+           : total == LIVE_ALLOCATED ? &blocks->peak_allocated
+                                     : &blocks->peak_blocks;
 }
 
-bool shard_supply(struct shards *shards, struct stream_clock *clock, uint64_t size) {
-    struct shard *shard = find_or_open(shards, clock);
-    if (!shard) return false;
+static uint64_t live_total_of(const struct shards *shards, enum live_total total) {
+    const struct blocks *blocks = shards->blocks;
+    uint64_t live = total == LIVE_REQUESTED   ? blocks->requested
+                    : total == LIVE_ALLOCATED ? blocks->allocated
+                                              : blocks->table.count;
+    for (unsigned i = 0; i < shards->open_count; i++)
+        live += (uint64_t)shard_added(&shards->items[i], total);
+    return live;
+}
+
+/* Takes back every shard's room, and raises the peak if the request needs more than that. */
+static void make_room_for(struct shards *shards, enum live_total total, int64_t adds) {
+    uint64_t live = live_total_of(shards, total);
+    uint64_t *peak = peak_of(shards->blocks, total);
+    *peak = max_u64(*peak, live + (uint64_t)adds);
+    shards->unshared[total] = (int64_t)(*peak - live);
+    EACH_OPEN_SHARD(shard, shards)
+    shard->allowance[total] = shard_added(shard, total);
+}
+
+/* The device's table must have room for every block when the shards close. */
+static kintsu_status reserve_records(struct shards *shards, struct shard *shard) {
+    struct table *table = &shards->blocks->table;
+    while (table->max_count <= live_total_of(shards, LIVE_BLOCKS))
+        TRY(table_grow(table));
+    int spans = shard->spans.spares ? 0 : SPANS_AT_ONCE;
+    TRY(slab_reserve(&shards->heaps->spans, (size_t)spans + 1));
+    while (spans--)
+        slab_give(&shard->spans, slab_take(&shards->heaps->spans));
+    return table_reserve(&shard->blocks.table);
+}
+
+/* A span that no shard has is not written while they are open, so it needs no border. */
+static const void *shard_with(const void *context, const struct span *span) {
+    const struct shards *shards = context;
+    for (unsigned i = 0; i < shards->open_count; i++) {
+        const struct stream_clock *clock = shards->items[i].clock;
+        if (span_kind(span) == SPAN_BLOCK
+                ? span->block.clock == clock
+                : span_kind(span) == SPAN_FREE &&
+                      heaps_list_of(shards->heaps, span)->clock == clock->owner)
+            return clock;
+    }
+    return NULL;
+}
+
+static void part_spans(struct shards *shards, uint64_t allocations) {
+    for (int i = 0; i < MAIN_HEAPS; i++)
+        borders_add(&shards->borders, &shards->heaps->main[i], shard_with, shards);
+    EACH_OPEN_SHARD(shard, shards)
+    shard->next_parting = shard->blocks.allocations + PARTING_GROWTH * allocations;
+}
+
+static bool find_hole(struct shards *shards, struct free_list *list, uint64_t size) {
+    uint64_t share = list->heap->safe->free_bytes / (SHARE_DIVISOR * (shards->open_count + 1ULL));
+    return free_list_fit_quickly(list, size) ||
+           free_list_claim_safe(list, size, round_up(max_u64(size, share), BLOCK_UNIT));
+}
+
+uint64_t shard_allocate_slowly(struct shards *shards, kintsu_stream stream, uint64_t size,
+                               const void *site) {
+    struct shard *shard = shard_of(shards, stream);
+    struct free_list *list = list_for(shard, size);
+    uint64_t addr = 0;
     lock_all(shards);
-    if (!size) (void)clock_now(shards->clocks, clock->owner);
-    bool is_supplied = !size || supply_request(shards, shard, size);
+    if (shard->blocks.allocations >= shard->next_parting)
+        part_spans(shards, shard->blocks.allocations);
+    /* A peak rises only for a request that can no longer fail. */
+    if (list && reserve_records(shards, shard) == KINTSU_OK &&
+        find_hole(shards, list, round_up(size, BLOCK_UNIT))) {
+        for (enum live_total total = 0; total < LIVE_TOTALS; total++)
+            if (shard_room(shard, total) + shards->unshared[total] < request_adds(size, total))
+                make_room_for(shards, total, request_adds(size, total));
+        addr = allocate_in(shards, shard, size, site);
+        KINTSU_ASSERT(addr);
+    }
     unlock_all(shards);
-    return is_supplied;
+    return addr;
 }
 
 /* ---- Closing ---- */
@@ -238,11 +321,13 @@ static void close_shard(const struct shards *shards, struct shard *shard) {
     shard->clock = NULL;
 }
 
-/* The emptied entries go first. The table then never has more blocks than at its peak, and so has
- * room. */
+/* The emptied entries go first, so that the table never has more blocks than at its peak. */
 static void close_and_unlock_all(struct shards *shards) {
     struct blocks *blocks = shards->blocks;
     uint64_t before = blocks->allocations;
+    borders_remove(&shards->borders, &shards->heaps->spans);
+    for (enum live_total total = 0; total < LIVE_TOTALS; total++)
+        shards->unshared[total] = 0;
     EACH_OPEN_SHARD(shard, shards)
     for (size_t i = 0; i < shard->freed.count; i++)
         table_remove(&blocks->table, table_find(&blocks->table, shard->freed.items[i]));
@@ -257,12 +342,13 @@ static void close_and_unlock_all(struct shards *shards) {
     shards->open_count = 0;
 }
 
-void shards_close(struct shards *shards) {
+void shards_close_open_ones(struct shards *shards) {
     lock_all(shards);
     close_and_unlock_all(shards);
 }
 
 bool shards_close_soon(struct shards *shards) {
+    if (!shards_are_open(shards)) return true;
     EACH_OPEN_SHARD(shard, shards) {
         if (lock_acquire_soon(&shard->lock)) continue;
         while (shard != shards->items)

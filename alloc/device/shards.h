@@ -6,10 +6,11 @@
  * change or count anything else first *closes* the shards, which adds what they have done to the
  * device's records. So nothing but this module ever sees one.
  *
- * The one exception is safe memory, which a shard takes and gives with every shard locked.
+ * The exceptions are safe memory and the peaks, which change only with every shard locked.
  *
- * A shard may add only its *allowance* to the live totals. Together the allowances reach no higher
- * than the peaks, so the peaks stay exact. */
+ * A shard may add only its *allowance* to the live totals. The allowances and what is still
+ * `unshared` reach exactly to the peaks, so a peak can rise only with every shard locked, and
+ * stays exact. */
 #ifndef KINTSU_DEVICE_SHARDS_H
 #define KINTSU_DEVICE_SHARDS_H
 
@@ -28,23 +29,29 @@ enum live_total {
 };
 
 struct shard {
-    _Alignas(64) struct lock lock; /* Taken after `hit_lock`. */
-    struct stream_clock *clock;    /* NULL while it is closed. */
+    /* Taken after `hit_lock`. Processors fetch cache lines in pairs. */
+    _Alignas(128) struct lock lock;
+    struct stream_clock *clock; /* NULL while it is closed. */
     struct slab spans;
     int64_t allowance[LIVE_TOTALS];
-    struct blocks blocks;  /* Its totals are changes, and wrap round. */
+    uint64_t most_room[LIVE_TOTALS]; /* Of its allowance. With more, it gives some back. */
+    uint64_t next_parting;           /* On its own allocations: see heap/borders.h. */
+    struct blocks blocks;            /* Its totals are changes, and wrap round. */
     ARRAY(uint64_t) freed; /* Addresses whose entries in the device's table it has emptied. */
 };
 
-/* All but the shards themselves changes only under `hit_lock`. */
+/* All but the shards themselves and `unshared` changes only under `hit_lock`. */
 struct shards {
     _Alignas(64) atomic_uint open_count;
     atomic_bool were_opened;
+    atomic_bool all_are_wanted; /* Their threads stand back, or they would never be had at once. */
     struct blocks *blocks;
     struct heaps *heaps;
     struct clocks *clocks;
     _Atomic(kintsu_stream) streams[MAX_SHARDS];
     uint64_t pause, pause_end; /* In the device's allocations. No shard opens meanwhile. */
+    struct span *borders;
+    _Alignas(128) _Atomic int64_t unshared[LIVE_TOTALS]; /* Changes under any shard's lock. */
     struct shard items[MAX_SHARDS];
 };
 
@@ -68,13 +75,29 @@ uint64_t shard_allocate(struct shards *shards, kintsu_stream stream, uint64_t si
                         const void *site);
 bool shard_free(struct shards *shards, kintsu_stream stream, uint64_t addr);
 
-/* Under `hit_lock`. Opens the shard of an attached clock if need be, and supplies it for a request
- * of `size`, or with zero for a free. False if that would raise a peak, no hole of its own and no
- * safe one fits, or shards have not paid. */
-bool shard_supply(struct shards *shards, struct stream_clock *clock, uint64_t size);
+/* The rest is under `hit_lock`. */
 
-/* Under `hit_lock`, with a shard open. The second gives up as lock_acquire_soon does. */
-void shards_close(struct shards *shards);
+/* Opens the shard of an attached clock if need be, and readies it for a free. False if shards have
+ * not paid. */
+bool shard_open(struct shards *shards, struct stream_clock *clock);
+
+/* As shard_allocate for an open shard, which first gets what it lacks. Zero if neither a hole of
+ * its own nor a safe one fits. */
+uint64_t shard_allocate_slowly(struct shards *shards, kintsu_stream stream, uint64_t size,
+                               const void *site);
+
+/* Forgets that shards have not paid, when the reason is gone. */
+static inline void shards_resume(struct shards *shards) {
+    shards->pause = shards->pause_end = 0;
+}
+
+void shards_close_open_ones(struct shards *shards);
+
+static inline void shards_close(struct shards *shards) {
+    if (UNLIKELY(shards_are_open(shards))) shards_close_open_ones(shards);
+}
+
+/* Gives up as lock_acquire_soon does. */
 bool shards_close_soon(struct shards *shards);
 
 #endif

@@ -171,11 +171,11 @@ void free_list_make_private(struct free_list *list, struct slab *spans) {
     list->joined_version = list->heap->safe_version - 1;
 }
 
-bool free_list_claim_safe(struct free_list *list, uint64_t size) {
+bool free_list_claim_safe(struct free_list *list, uint64_t size, uint64_t most) {
     struct free_list *safe = list->heap->safe;
     struct span *hole = free_list_fit_quickly(safe, size);
     if (!hole) return false;
-    heap_take(safe, hole, size);
+    heap_take(safe, hole, min_u64(hole_size(hole), most));
     free_list_put(list, hole, 0);
     return true;
 }

@@ -102,9 +102,9 @@ struct span *free_list_next_hole(const struct free_list *list, const struct span
 /* Moves the pieces that have passed to the safe free list. */
 void free_list_sweep(struct free_list *list);
 
-/* Moves `size` bytes of one safe hole to a clock's free list, if one fits at once. The heap has a
- * spare span. */
-bool free_list_claim_safe(struct free_list *list, uint64_t size);
+/* Moves up to `most` bytes of one safe hole to a clock's free list, if `size` fits one at once. The
+ * heap has a spare span. */
+bool free_list_claim_safe(struct free_list *list, uint64_t size, uint64_t most);
 
 /* Brings every byte that the free list's clock may use onto that free list or the safe one, in
  * holes as large as they can be. Only pending pieces are left on other free lists. */

@@ -210,7 +210,9 @@ struct growth pages_plan_anywhere(const struct memory *memory, const struct heap
                                   uint64_t bytes, uint64_t request) {
     struct growth best = {.bytes = round_up(bytes, memory->info.granularity), .request = request};
     LIST_EACH(span, gap, &heap->gaps, gap_link) {
-        if (gap->size < best.bytes || (best.gap && best.addr < gap->addr)) continue;
+        if (pages_gap_end(memory, heap, gap) - gap->addr < best.bytes ||
+            (best.gap && best.addr < gap->addr))
+            continue;
         best.gap = gap;
         best.addr = best.block_addr = gap->addr;
     }

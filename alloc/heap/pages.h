@@ -70,7 +70,7 @@ struct growth pages_plan_extension(const struct memory *memory, const struct fre
 uint64_t pages_gap_end(const struct memory *memory, const struct heap *heap,
                        const struct span *gap);
 
-/* Growth of the large heap by `bytes`, wherever there is room. */
+/* Growth by `bytes`, wherever there is room. */
 struct growth pages_plan_anywhere(const struct memory *memory, const struct heap *heap,
                                   uint64_t bytes, uint64_t request);
 

@@ -37,6 +37,7 @@ struct span {
             const void *site;
         } block;
         struct link gap_link;
+        struct span *next_border;
     };
 };
 

@@ -30,8 +30,8 @@ static bool shards_serve(void) {
 static bool open_shard(kintsu_stream stream) {
     struct device *dev = core_device(0);
     hit_wait_for_lock(dev);
-    dev->shards.pause_end = 0;
-    bool is_open = hit_supply_shard(dev, stream, 0);
+    shards_resume(&dev->shards);
+    bool is_open = hit_open_shard(dev, stream);
     hit_unlock(dev);
     return is_open;
 }
@@ -109,6 +109,34 @@ START_TEST(a_shard_takes_safe_memory_without_closing_the_others) {
 }
 END_TEST
 
+START_TEST(a_peak_rises_in_a_shard_but_not_for_a_request_that_fails) {
+    OK(kintsu_configure("limit=64MiB"));
+    kintsu_stream stream = new_stream(ATTACHED);
+    OK(kintsu_reserve(0, 64 * MIB));
+    OK(kintsu_free_async(take_on(stream, 2 * MIB), stream));
+    ck_assert(open_shard(stream));
+    take_on(stream, 40 * MIB);
+    ck_assert(shards_serve());
+    void *block;
+    REFUSED(kintsu_malloc_async(&block, 40 * MIB, stream), KINTSU_ERR_NO_MEMORY, "40.00 MiB");
+    ck_assert_uint_eq(core_device(0)->blocks.peak_requested, 40 * MIB);
+}
+END_TEST
+
+START_TEST(the_small_heap_gets_spare_room_only_from_pages_that_are_idle) {
+    kintsu_stream stream = new_stream(ATTACHED);
+    const struct heap *small = &core_device(0)->heaps.main[HEAP_SMALL];
+    for (int i = 0; i < 128; i++)
+        take_on(stream, MIB);
+    if (_i) OK(kintsu_reserve(0, 256 * MIB));
+    uint64_t reserved = stats().now.reserved;
+    ck_assert(open_shard(stream));
+    take_on(stream, MIB);
+    ck_assert_uint_eq(small->mapped_bytes, _i ? 144 * MIB : 130 * MIB);
+    ck_assert_uint_eq(stats().now.reserved, _i ? reserved : reserved + 2 * MIB);
+}
+END_TEST
+
 START_TEST(a_second_free_is_refused) {
     begin(0);
     kintsu_stream stream = workers[0].stream;
@@ -160,7 +188,7 @@ START_TEST(shards_that_do_not_pay_are_opened_less_and_less) {
     int openings = 0;
     for (int i = 0; i < 10000; i++) {
         hit_wait_for_lock(dev);
-        openings += hit_supply_shard(dev, stream, 0);
+        openings += hit_open_shard(dev, stream);
         hit_unlock(dev);
         OK(kintsu_free(take_on(stream, KIB)));
     }
@@ -176,6 +204,7 @@ START_TEST(totals_and_peaks_stay_exact_and_no_byte_is_shared) {
     uint64_t live[3] = {0};
     uint64_t peak[3] = {0};
     int in_shards = 0;
+    bool had_borders = false;
     for (uint64_t step = 1; step <= 20000; step++) {
         struct worker *worker = &workers[dice_index(&dice, STREAMS)];
         struct owned *block = &worker->blocks[dice_index(&dice, SLOTS)];
@@ -186,7 +215,8 @@ START_TEST(totals_and_peaks_stay_exact_and_no_byte_is_shared) {
             block->base = (void *)take_on(worker->stream, block->size);
             sim_launch(sim, worker->stream, block->base, block->size, step);
         } else {
-            kintsu_stream freeing = dice_index(&dice, 300) ? worker->stream : workers->stream;
+            bool is_own = step > 10000 || dice_index(&dice, 300);
+            kintsu_stream freeing = is_own ? worker->stream : workers->stream;
             if (freeing != worker->stream) sim_stream_wait(sim, freeing, worker->stream);
             OK(kintsu_free_async(block->base, freeing));
             block->base = NULL;
@@ -197,7 +227,8 @@ START_TEST(totals_and_peaks_stay_exact_and_no_byte_is_shared) {
             live[i] += is_born ? change[i] : -change[i];
             peak[i] = max_u64(peak[i], live[i]);
         }
-        if (step % 500) continue;
+        had_borders |= core_device(0)->shards.borders != NULL;
+        if (step % (step > 10000 ? 5000 : 500)) continue;
         OK(kintsu_check());
         const struct blocks *kept = &core_device(0)->blocks;
         uint64_t found[] = {kept->requested,      kept->allocated,      kept->table.count,
@@ -210,6 +241,7 @@ START_TEST(totals_and_peaks_stay_exact_and_no_byte_is_shared) {
         if (step % 2000 == 0) trim_to(stats().now.reserved - 1);
     }
     ck_assert_int_gt(in_shards, 15000);
+    ck_assert(had_borders);
 }
 END_TEST
 
@@ -264,6 +296,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, the_rest_of_the_device_sees_what_a_shard_has_done);
     tcase_add_test(tests, the_exit_does_not_wait_for_a_thread_that_is_stuck_in_its_shard);
     tcase_add_test(tests, a_shard_takes_safe_memory_without_closing_the_others);
+    tcase_add_test(tests, a_peak_rises_in_a_shard_but_not_for_a_request_that_fails);
+    tcase_add_loop_test(tests, the_small_heap_gets_spare_room_only_from_pages_that_are_idle, 0, 2);
     tcase_add_loop_test(tests, a_second_free_is_refused, 0, 2);
     tcase_add_test(tests, what_a_shard_frees_stays_pending_for_other_streams);
     tcase_add_test(tests, only_an_attached_stream_outside_captures_gets_a_shard);
