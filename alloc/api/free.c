@@ -125,18 +125,31 @@ ALWAYS_INLINE bool free_quickly(struct device *dev, struct table_entry *entry, k
     return true;
 }
 
-/* Under `hit_lock`, which it drops. */
-ALWAYS_INLINE kintsu_status free_after_locking(struct device *dev, void *ptr,
-                                               kintsu_stream stream) {
-    kintsu_status status = KINTSU_OK;
+/* Under `hit_lock`, which it drops. As free_quickly. */
+ALWAYS_INLINE bool free_and_unlock(struct device *dev, void *ptr, kintsu_stream stream,
+                                   kintsu_status *status) {
     if (UNLIKELY(dev->blocks.backlog.any)) {
         table_prefetch(&dev->blocks.table, (uintptr_t)ptr);
         backlog_advance(&dev->blocks);
     }
     struct table_entry *entry = table_find(&dev->blocks.table, (uintptr_t)ptr);
-    bool settled = LIKELY(entry) && free_quickly(dev, entry, stream, &status);
+    bool settled = LIKELY(entry) && free_quickly(dev, entry, stream, status);
     hit_unlock(dev);
-    return LIKELY(settled) ? status : free_async_slowly(ptr, stream);
+    return settled;
+}
+
+ALWAYS_INLINE kintsu_status free_after_locking(struct device *dev, void *ptr,
+                                               kintsu_stream stream) {
+    kintsu_status status = KINTSU_OK;
+    return LIKELY(free_and_unlock(dev, ptr, stream, &status)) ? status
+                                                              : free_async_slowly(ptr, stream);
+}
+
+bool free_if_hit(void *ptr, kintsu_stream stream) {
+    struct device *dev = core_likely_device();
+    kintsu_status status = KINTSU_OK;
+    return dev && hit_lock(dev) && free_and_unlock(dev, ptr, stream, &status) &&
+           status == KINTSU_OK;
 }
 
 static __attribute__((noinline)) kintsu_status free_beside_others(struct device *dev, void *ptr,
