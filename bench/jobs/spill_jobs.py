@@ -8,6 +8,8 @@ import argparse
 import contextlib
 import functools
 import json
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -167,9 +169,22 @@ def main() -> None:
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("--recompute", action="store_true")
     parser.add_argument("--save-on-cpu", action="store_true")
+    parser.add_argument("--deterministic", action="store_true", help="use kernels that repeat")
+    parser.add_argument("--steps", type=int, help="stop after so many")
+    parser.add_argument(
+        "--wait", action="store_true", help="print a line, and start on reading one"
+    )
     args = parser.parse_args()
+    if args.wait:
+        print(flush=True)
+        if not sys.stdin.readline():
+            return
+    if args.deterministic:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        torch.use_deterministic_algorithms(True)
     torch.manual_seed(0)
     job = JOBS[args.job]()
+    job.batches = job.batches[: args.steps and args.steps * job.batches_in_step]
     if args.recompute:
         recompute(job.model)
     saving = torch.autograd.graph.save_on_cpu(pin_memory=True)

@@ -219,14 +219,24 @@ def judge_split(name: str, found: dict[str, Any], true: Counter[str]) -> list[st
     return [f"{name}: {kind} {off:.1%} off" for kind, off in errors.items() if off > SPLIT_TARGET]
 
 
-def judge_price(kintsu: str, job: str, snapshot: Snapshot) -> list[str]:
+def read_runs(file: Path) -> dict[str, dict[float, spill.Run]]:
+    return {
+        job: {float(share): spill.Run(**run) for share, run in runs.items()}
+        for job, runs in json.loads(file.read_text()).items()
+    }
+
+
+def judge_price(kintsu: str, snapshot: Snapshot, runs: dict[float, spill.Run]) -> list[str]:
     missed = []
     peak = report(kintsu, snapshot)["peak_requested"]
-    for share in (spill.OF_OWN_TIME | spill.OF_FLOOR).get(job, ()):
-        limit = f"{int(share * peak)}B"
+    for share, limited in runs.items():
+        job, limit = limited.job, f"{int(share * peak)}B"
         expected = report(kintsu, snapshot, "--capacity", limit)["spill_price"]["expected_seconds"]
-        limited = spill.run(job, ("--limit", limit, "--spill"))
         measured = limited.step * limited.batches_in_step
+        if (
+            job == "rare_long_batch"
+        ):  # The price is that of a step that spills, once memory is pinned.
+            measured = limited.seconds[spill.SPIKES[-1]]
         print(f"`{job}` at {share}: {expected} s predicted, {measured:.3f} s measured")
         if not expected or abs(expected / measured - 1) > PRICE_TARGET:
             missed.append(f"{job} at {share}: the step's time")
@@ -237,7 +247,8 @@ def record(name: str, recorder: OnGpu | Simulated) -> tuple[Snapshot, Truth, int
     truth = Truth(recorder)
     with recorder.recording():
         job = JOBS[name]()
-        second = train(job, truth, recorder.steps)
+        has_spikes = name == "rare_long_batch" and isinstance(recorder, OnGpu)
+        second = train(job, truth, spill.SPIKES[-1] + 2 if has_spikes else recorder.steps)
         return recorder.snapshot(), truth, second
 
 
@@ -246,6 +257,9 @@ def main() -> int:
     parser.add_argument("kintsu")
     parser.add_argument("--simulate", action="store_true")
     parser.add_argument("--jobs", nargs="*", choices=JOBS, metavar="JOB")
+    parser.add_argument(
+        "--runs", type=Path, metavar="FILE", help="what spill.py --save has measured"
+    )
     args = parser.parse_args()
     print_head("job", "peak, GB", *(f"{kind}: report / true" for kind in (*KINDS, "rest")), "error")
     missed, snapshots = [], {}
@@ -257,9 +271,13 @@ def main() -> int:
             late = report(args.kintsu, begun_late(snapshot, second))
             missed += judge_split(f"`{name}`, late", late, truth.at_peak(events, second))
         snapshots[name] = snapshot
-    for name in () if args.simulate else snapshots:
+    if not args.simulate:
         torch.cuda.empty_cache()
-        missed += judge_price(args.kintsu, name, snapshots[name])
+        priced = {name: each for name, each in snapshots.items() if name in spill.TARGETS}
+        peaks = {name: report(args.kintsu, each)["peak_requested"] for name, each in priced.items()}
+        runs = read_runs(args.runs) if args.runs else spill.run_limited(peaks)
+        for name, snapshot in priced.items():
+            missed += judge_price(args.kintsu, snapshot, runs[name])
     print("", *(f"MISS: {miss}" for miss in missed), sep="\n")
     return 1 if missed else 0
 

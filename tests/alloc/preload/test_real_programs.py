@@ -1,5 +1,7 @@
 """Unmodified programs on CUDA's runtime, its libraries, CuPy and JAX. They need a GPU."""
 
+import contextlib
+import ctypes
 import importlib.util
 import json
 import os
@@ -23,6 +25,22 @@ from preload_kit import (
 
 STATIC, SHARED = PROGRAMS / "libraries_static", PROGRAMS / "libraries_shared"
 ARRAYS = (sys.executable, SOURCES / "arrays.py")
+
+
+@contextlib.contextmanager
+def only_free(size):
+    """This process takes the rest of the GPU."""
+    cuda = ctypes.CDLL("libcuda.so.1")
+    context, free, other = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    try:
+        assert cuda.cuCtxSetCurrent(context) == 0
+        assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(other)) == 0
+        if free.value > size:
+            assert cuda.cuMemAlloc_v2(ctypes.byref(other), ctypes.c_size_t(free.value - size)) == 0
+        yield
+    finally:
+        cuda.cuDevicePrimaryCtxRelease_v2(0)
 
 
 class SameOutput(Case):
@@ -72,6 +90,26 @@ class SameOutput(Case):
         ended = self.execute(*words)
         self.assertEqual(ended.stdout, "right\n")
         self.assertRegex(ended.stderr, r"\dx  .*overflow.py:")
+
+    def spill_on_a_full_gpu(self, *words):
+        with only_free(8 << 30):
+            ended = self.execute(*RUN, "--spill", *words)
+        self.assertIn("now spills to the host's memory", ended.stderr)
+        return ended.stdout
+
+    def test_a_c_program_spills_on_a_full_gpu(self):
+        self.spill_on_a_full_gpu(PROGRAMS / "jobs", "overflow")
+
+    def test_cupy_spills_on_a_full_gpu(self):
+        self.require("cupy")
+        self.assertEqual(
+            self.spill_on_a_full_gpu(sys.executable, SOURCES / "overflow.py"), "right\n"
+        )
+
+    def test_cublas_cudnn_and_nccl_find_room_on_a_full_gpu(self):
+        self.require("torch")
+        said = self.spill_on_a_full_gpu(sys.executable, SOURCES / "late_libraries.py")
+        self.assertIn("right\n", said)
 
     def test_jax(self):
         self.require("jax")

@@ -72,7 +72,7 @@ static void fill(void) {
            free_bytes() / MIB);
 }
 
-/* Takes 1.3 times the device. Copies from the last blocks must wait for their slow kernels. */
+/* Takes 1.3 times what is free. Copies from the last blocks must wait for their slow kernels. */
 static void overflow(void) {
     enum {
         COUNT = 13
@@ -82,7 +82,7 @@ static void overflow(void) {
     size_t total;
     (void)use_primary(0);
     MUST(cuMemGetInfo(&available, &total));
-    size_t bytes = total / 10 / MIB * MIB;
+    size_t bytes = available / 10 / MIB * MIB;
     for (size_t i = 0; i < COUNT; i++)
         MUST(cuMemAlloc(&blocks[i], bytes)); /* @overflow */
     CUfunction kernel = load_stamp();

@@ -1,11 +1,11 @@
-"""Fills 1.3 times the memory that CuPy is told of, and then has CUDA's libraries work beside it."""
+"""Fills 1.3 times the memory that is free, and then has CUDA's libraries work beside it."""
 
 import cupy
 
 PIECE = 1 << 26  # Words.
 
-total = cupy.cuda.runtime.memGetInfo()[1]
-count = int(1.3 * total) // (4 * PIECE) + 1
+free = cupy.cuda.runtime.memGetInfo()[0]
+count = int(1.3 * free) // (4 * PIECE) + 1
 arrays = [cupy.full(PIECE, index, dtype=cupy.uint32) for index in range(count)]
 for array in arrays:
     array *= 3
