@@ -36,6 +36,10 @@ static inline uint64_t excess(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }
 
+static inline uint64_t gap_between(uint64_t a, uint64_t b) {
+    return a > b ? a - b : b - a;
+}
+
 static inline uint64_t percent_of(uint64_t value, uint64_t percent) {
     return value / 100 * percent;
 }

@@ -8,7 +8,6 @@
 #include "api/allocate.h"
 #include "api/capacity.h"
 #include "api/devices.h"
-#include "api/free.h"
 #include "base/site.h"
 #include "driver/teardown.h"
 #include "process/core.h"
@@ -160,21 +159,17 @@ static bool has_default_pool(const kintsu_cuda *cuda, int device) {
     return current == initial;
 }
 
-/* Only the device that a stream is on has a hit for it, so the likely one is tried unasked. */
-static bool is_hit(const kintsu_cuda *cuda, struct device *dev, const struct call *call,
-                   const void *site) {
-    if (!dev || !call->stream || !has_default_pool(cuda, dev->index)) return false;
-    *call->ptr = allocate_if_hit(dev, call->size, BLOCK_UNIT, call->stream, site);
-    return *call->ptr != NULL;
-}
-
 static kintsu_status serve(const kintsu_cuda *cuda, const struct call *call, const void *site) {
     int device;
-    if (is_hit(cuda, core_likely_device(), call, site)) return KINTSU_OK;
     TRY(device_of(cuda, call->stream, &device));
     if (call->stream && !has_default_pool(cuda, device)) return KINTSU_ERR_UNSUPPORTED;
     /* Unless the mode is relaxed CUDA refuses this, and so keeps temporaries out of graphs. */
     if (!call->stream && announcement_devices(BY_HEADER, NULL)) return KINTSU_ERR_CAPTURE;
+    if (call->stream) {
+        *call->ptr =
+            allocate_if_hit(core_device(device), call->size, BLOCK_UNIT, call->stream, site);
+        if (*call->ptr) return KINTSU_OK;
+    }
     /* Managed, since its owner has no idea of generations, and will free it. */
     kintsu_request request = {.struct_size = sizeof request,
                               .flags = KINTSU_REQUEST_MANAGED | KINTSU_REQUEST_DEVICE |
@@ -297,7 +292,6 @@ static kintsu_status check_captured_free(const void *ptr) {
 unsigned kintsu_cuda_free_async(const kintsu_cuda *cuda, void *ptr, kintsu_stream stream) {
     int device;
     if (core_is_interrupted()) return SUCCESS;
-    if (!compat_defers && !stream_is_default(stream) && free_if_hit(ptr, stream)) return SUCCESS;
     if (!is_ours(ptr, &device)) return cuda->free_async(ptr, stream);
     unsigned capturing;
     unsigned result = cuda->stream_is_capturing(stream, &capturing);

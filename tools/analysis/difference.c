@@ -39,7 +39,7 @@ static int by_site(const void *left, const void *right) {
 }
 
 static uint64_t distance(const struct site_change *change) {
-    return excess(change->bytes[0], change->bytes[1]) + excess(change->bytes[1], change->bytes[0]);
+    return gap_between(change->bytes[0], change->bytes[1]);
 }
 
 static int largest_first(const void *left, const void *right) {

@@ -41,7 +41,7 @@ static bool follow_earlier_step(struct analysis *analysis, uint32_t step, uint32
         const struct life *life = find_repeat(device, first, end, &skipped);
         if (!life || !life->size) continue;
         uint64_t rise = excess(live[life->born], live[first - 1]);
-        uint64_t distance = excess(rise, rise_now) + excess(rise_now, rise);
+        uint64_t distance = gap_between(rise, rise_now);
         if (distance > nearest) continue;
         nearest = distance;
         double scale = rise >= life->size && rise_now >= device->failure.bytes

@@ -97,7 +97,7 @@ static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes
         return;
     }
     uint64_t at_that_rate = analysis->leak_per_step * analysis->steps.count;
-    bool was_steady = excess(at_that_rate, bytes) + excess(bytes, at_that_rate) <= bytes / 10;
+    bool was_steady = gap_between(at_that_rate, bytes) <= bytes / 10;
     bool in_bursts = analysis->leak_piles_up && times > 1 && times < analysis->steps.count / 2;
     if (in_bursts)
         SAY("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
@@ -191,7 +191,7 @@ static void print_second_set(FILE *to, const struct analysis *analysis) {
     site_print_text(to, stacks, &stacks->sites.items[analysis->second_set.site]);
     SAY("\nIf the first set is an earlier run's, %s\n",
         is_pytorch(analysis->snapshot)
-            ? "delete its optimizer and model. gc.get_referrers() shows what keeps them."
+            ? "delete its optimizer and model. kintsu.why() names what keeps them."
             : "free it before the next.");
 }
 

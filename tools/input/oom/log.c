@@ -19,8 +19,7 @@ void oom_message_absorb(struct oom_message *message, const struct oom_message *o
 static bool ask_alike(const struct oom_message *a, const struct oom_message *b) {
     if (oom_known(a->device) && oom_known(b->device) && a->device != b->device) return false;
     if (!oom_known(a->requested) || !oom_known(b->requested)) return true;
-    return excess(a->requested, b->requested) + excess(b->requested, a->requested) <=
-           max_u64(a->requested / 200, 256);
+    return gap_between(a->requested, b->requested) <= max_u64(a->requested / 200, 256);
 }
 
 /* A reprint may be cut short, but two scraps with nothing in common need not be of one failure. */

@@ -133,8 +133,7 @@ static void remark_on_ranks(FILE *to, const struct oom_message *m,
     const struct oom_processes *list = &m->others;
     uint64_t own = verdict->own;
     bool like_this_one = oom_known(own) && list->count &&
-                         excess(own, list->largest) + excess(list->largest, own) <
-                             percent_of(own, ALIKE_PERCENT / 2);
+                         gap_between(own, list->largest) < percent_of(own, ALIKE_PERCENT / 2);
     if (list->alike >= 2 && list->alike_bytes <= LARGEST_CONTEXT)
         say_wrapped(to,
                     "%" PRIu32 " other processes hold about %s each. They look like the contexts "
@@ -166,8 +165,7 @@ static void remark_on_request(FILE *to, const struct oom_message *m,
                     "traceback's last line makes.",
                     share, verdict->room == m->total ? "GPU" : "cap");
     if (share >= STRIKING_PERCENT && oom_known(verdict->live) &&
-        excess(m->requested, verdict->live) + excess(verdict->live, m->requested) <
-            percent_of(verdict->live, ALIKE_PERCENT))
+        gap_between(m->requested, verdict->live) < percent_of(verdict->live, ALIKE_PERCENT))
         say_wrapped(to, "It is as large as all that is live, so it may be a second copy of the "
                         "model, or a flat buffer for its gradients.");
 }
