@@ -9,7 +9,7 @@ void free_block_at(struct device *dev, struct span *block, struct stream_clock *
                    uint64_t epoch);
 
 /* As kintsu_free_async, if that is a hit on the device that was used last. Otherwise it does
- * nothing, whatever `ptr` is. The stream is then in no capture. The caller holds no lock. */
+ * nothing, whatever `ptr` is. The caller holds no lock. */
 bool free_if_hit(void *ptr, kintsu_stream stream);
 
 /* Frees a block whose own work has all ended, and waits for nothing. The caller holds no lock. */

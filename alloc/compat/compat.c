@@ -8,6 +8,7 @@
 #include "api/allocate.h"
 #include "api/capacity.h"
 #include "api/devices.h"
+#include "api/free.h"
 #include "base/site.h"
 #include "driver/teardown.h"
 #include "process/core.h"
@@ -292,9 +293,11 @@ static kintsu_status check_captured_free(const void *ptr) {
 unsigned kintsu_cuda_free_async(const kintsu_cuda *cuda, void *ptr, kintsu_stream stream) {
     int device;
     if (core_is_interrupted()) return SUCCESS;
-    if (!is_ours(ptr, &device)) return cuda->free_async(ptr, stream);
+    if (compat_defers || !ptr) return cuda->free_async(ptr, stream);
     unsigned capturing;
     unsigned result = cuda->stream_is_capturing(stream, &capturing);
+    if (result == SUCCESS && !capturing && free_if_hit(ptr, stream)) return SUCCESS;
+    if (!is_ours(ptr, &device)) return cuda->free_async(ptr, stream);
     if (result != SUCCESS) return result;
     kintsu_status status = capturing ? check_captured_free(ptr) : KINTSU_OK;
     if (status == KINTSU_OK) status = kintsu_free_async(ptr, stream);

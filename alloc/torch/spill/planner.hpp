@@ -153,7 +153,12 @@ class Planner {
     void note_input(const at::Tensor &tensor, c10::StorageImpl &storage) {
         table_.note_use(data_of(storage).get());
         // By the operator's own requests, that node has a parent that nobody has seen yet.
-        if (note_node(torch::autograd::impl::grad_fn_unsafe(tensor)) && is_pressed_) copy_ahead();
+        if (!note_node(torch::autograd::impl::grad_fn_unsafe(tensor)) || !is_pressed_) return;
+        try {
+            copy_ahead();
+        } catch (const std::exception &) {
+            // The rest of the call must still be noted, and its requests will meet the failure.
+        }
     }
 
     void note_weight(c10::StorageImpl &storage, bool reads_all) {

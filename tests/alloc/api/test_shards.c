@@ -128,12 +128,30 @@ START_TEST(the_small_heap_gets_spare_room_only_from_pages_that_are_idle) {
     const struct heap *small = &core_device(0)->heaps.main[HEAP_SMALL];
     for (int i = 0; i < 128; i++)
         take_on(stream, MIB);
-    if (_i) OK(kintsu_reserve(0, 256 * MIB));
+    if (_i) OK(kintsu_reserve(0, 512 * MIB));
     uint64_t reserved = stats().now.reserved;
     ck_assert(open_shard(stream));
     take_on(stream, MIB);
     ck_assert_uint_eq(small->mapped_bytes, _i ? 144 * MIB : 130 * MIB);
     ck_assert_uint_eq(stats().now.reserved, _i ? reserved : reserved + 2 * MIB);
+}
+END_TEST
+
+START_TEST(bursts_of_small_blocks_leave_the_large_heap_what_it_has_needed) {
+    static char *burst[1024];
+    OK(kintsu_configure("limit=640MiB"));
+    OK(kintsu_reserve(0, 640 * MIB));
+    OK(kintsu_free(take(512 * MIB)));
+    for (int turn = 0; turn < 8; turn++) {
+        kintsu_stream stream = new_stream(ATTACHED);
+        for (int i = 0; i < 1024; i++) {
+            (void)open_shard(stream);
+            burst[i] = take_on(stream, 64 * KIB);
+        }
+        for (int i = 0; i < 1024; i++)
+            if (i % 256) OK(kintsu_free_async(burst[i], stream));
+    }
+    take(512 * MIB);
 }
 END_TEST
 
@@ -298,6 +316,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_shard_takes_safe_memory_without_closing_the_others);
     tcase_add_test(tests, a_peak_rises_in_a_shard_but_not_for_a_request_that_fails);
     tcase_add_loop_test(tests, the_small_heap_gets_spare_room_only_from_pages_that_are_idle, 0, 2);
+    tcase_add_test(tests, bursts_of_small_blocks_leave_the_large_heap_what_it_has_needed);
     tcase_add_loop_test(tests, a_second_free_is_refused, 0, 2);
     tcase_add_test(tests, what_a_shard_frees_stays_pending_for_other_streams);
     tcase_add_test(tests, only_an_attached_stream_outside_captures_gets_a_shard);
