@@ -19,6 +19,12 @@ namespace kintsu {
 // Smaller blocks cost more in calls than they give.
 constexpr uint64_t least_moved_bytes = (1 << 20) + 1;
 
+// Never zero, which PyTorch gives to each thread's first node. The highest number stays the
+// highest.
+inline uint64_t sequence_of(const Node &node) {
+    return std::min(node.sequence_nr(), UINT64_MAX - 1) + 1;
+}
+
 // A node that has been seen.
 struct Saver {
     WeakNode node;
@@ -285,7 +291,7 @@ class SavedTable {
     }
 
     void enter(Node &node, bool may_read) {
-        auto saver = std::make_shared<Saver>(Saver{weaken(node.getptr()), node.sequence_nr()});
+        auto saver = std::make_shared<Saver>(Saver{weaken(node.getptr()), sequence_of(node)});
         if (auto dead = std::exchange(savers_[&node], saver)) parked_.savers.push_back(dead);
         int device = device_of(node);
         if (!may_read || (device >= 0 && device != device_)) return;

@@ -256,7 +256,8 @@ GPU_TEST(soak) {
     std::fflush(stdout);
     ck_assert_uint_eq(stats().now.reserved, 0);
     ck_assert_int_le(lost_bytes, PAGE_TABLE_BYTES);
-    ck_assert_uint_gt(end.at_peak.reserved, free_before / 10 * 8);
+    // A refusal may come while the neighbour has its quarter.
+    ck_assert_uint_gt(end.at_peak.reserved, free_before / 4 * 3 - uint64_t(largest));
     ck_assert_uint_gt(end.out_of_memory_errors, 0);
     ck_assert_uint_gt(counts.graphs, 0);
 }

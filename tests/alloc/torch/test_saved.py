@@ -11,6 +11,7 @@ import itertools
 import json
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -383,6 +384,11 @@ def test_the_inputs_of_checkpoints_move(reentrant):
         this = Pass(layer)
         assert len(on_host()) == 4
         this.finish()
+
+
+def test_what_a_threads_very_first_node_saves_is_back_in_time():
+    with ThreadPoolExecutor() as threads:
+        threads.submit(test_the_inputs_of_checkpoints_move, reentrant=False).result()
 
 
 def test_a_compiled_regions_tensors_move():
