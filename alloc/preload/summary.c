@@ -153,7 +153,6 @@ void summary_list_spilled(void) {
     if (!say_is_safe() || !tracked_lock_at_exit(&totals)) return;
     struct leaks spilled = leaks_gather(true);
     tracked_unlock();
-    say("the most that each line had on the host:");
     leaks_print(&spilled);
 }
 

@@ -34,7 +34,8 @@ struct cost {
     size_t site_count;
 };
 
-static struct cost cost_of(const struct device *dev) {
+/* With `only_named`, it has only the sites that a framework has described. */
+static struct cost cost_of(const struct device *dev, bool only_named) {
     const struct spill *spill = &dev->spill;
     struct cost cost = {.most_spilled = spill->most_requested,
                         .most_pinned = spill->most_pinned,
@@ -44,6 +45,7 @@ static struct cost cost_of(const struct device *dev) {
     /* The peak counts a block twice while it moves. */
     if (spill->most_moved) cost.excess = min_u64(cost.excess, spill->most_moved);
     TABLE_EACH(spill_site, each, &spill->sites) {
+        if (only_named && !each->text) continue;
         struct spill_site moving = *each;
         cost.site_count += each->most_bytes != 0;
         for (struct spill_site *slot = cost.sites; slot < cost.sites + SHOWN_SITES; slot++) {
@@ -87,12 +89,12 @@ static void print_at_exit(void) {
     bool has_printed = false;
     EACH_OPEN_DEVICE(dev) {
         if (!device_lock_soon(dev)) continue;
-        struct cost cost = cost_of(dev);
+        struct cost cost = cost_of(dev, lister != NULL);
         bool is_wanted = cost.spills && device_option(dev, OPT_SUMMARY);
         device_unlock(dev);
         if (!is_wanted) continue;
         print_cost(dev->index, &cost);
-        if (!lister) print_sites(&cost);
+        print_sites(&cost);
         has_printed = true;
     }
     if (lister && has_printed) lister();

@@ -9,8 +9,8 @@ struct device;
 /* For a caller whose own output says what was spilled. */
 void spill_report_mute(void);
 
-/* From now on, `list` lists the lines at exit. For blocks whose sites are all inside CUDA's
- * runtime. */
+/* From now on, `list` prints the rows at exit for all but a framework's blocks. For sites that are
+ * all inside CUDA's runtime. */
 void spill_report_list_with(void (*list)(void));
 
 /* Whether a block of any device has been on the host. */

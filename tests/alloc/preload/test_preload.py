@@ -340,6 +340,10 @@ class BesideAFramework(Case):
     def test_under_run_a_library_that_runs_out_gets_what_the_framework_has_freed(self):
         self.execute(*RUN, FRAMEWORK, "request_that_can_fit_gets_freed_tensors")
 
+    def test_what_spilled_is_listed_for_both_the_framework_and_a_library(self):
+        said = self.execute(*RUN, "--limit", "64MiB", "--spill", FRAMEWORK, "both_spill").stderr
+        self.assertRegex(said, r"host:\n.* 8.00 MiB +1x  train.py:7 in step\n.* 4.00 MiB +1x ")
+
     def test_hooks_that_stand_by_serve_nothing_but_show_the_limit(self):
         standby = {"LD_PRELOAD": str(PRELOAD), "KINTSU_PRELOAD_STANDBY": "1"}
         for variables in ({}, standby):

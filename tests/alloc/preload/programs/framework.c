@@ -208,10 +208,32 @@ static void killed_peer_gives_the_block_back(void) {
     GIVES(next, block);
 }
 
+static const char script_line[] = "train.py:7 in step";
+
+static void locate_line(const void **site, const void **stack) {
+    *site = script_line;
+    *stack = NULL;
+}
+
+static const char *describe_line(const void *site) {
+    return site == script_line ? script_line : NULL;
+}
+
+/* Only under `kintsu run`, with a limit of 64 MiB and --spill. */
+static void both_spill(void) {
+    static const kintsu_site_source lines = {locate_line, describe_line, NULL};
+    install();
+    FROM_KINTSU(kintsu_framework_set_site_source)(&lines);
+    (void)tensor(64 * MIB, 0);
+    (void)tensor(8 * MIB, 0);
+    MUST(cuMemFree(take(4 * MIB)));
+}
+
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {NAMED(answers),
                                                 NAMED(cuda_keeps_its_allocator),
                                                 NAMED(environment),
+                                                NAMED(both_spill),
                                                 NAMED(peer),
                                                 NAMED(peer_reaches_a_graphs_temporary),
                                                 NAMED(hopeless_request_leaves_freed_tensors_mapped),
