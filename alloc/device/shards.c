@@ -197,6 +197,8 @@ static struct shard *find_or_open(struct shards *shards, struct stream_clock *cl
     shard->next_parting = shards->blocks->peak_blocks + WORTHWHILE_ALLOCATIONS;
     make_lists_private(clock, &shard->spans);
     shards->were_opened = true;
+    /* Processors fetch cache lines in pairs, so from now on each new span gets a pair to itself. */
+    shards->heaps->spans.item_bytes = 2 * sizeof(struct span);
     shards->streams[index] = clock->handle;
     shards->open_count = index + 1;
     return shard;

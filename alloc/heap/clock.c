@@ -14,7 +14,7 @@ void clocks_init(struct clocks *clocks, const struct driver *driver) {
 
 kintsu_status clock_create(struct clocks *clocks, enum clock_kind kind, int device,
                            struct stream_clock **clock_out) {
-    struct stream_clock *clock = host_alloc(sizeof *clock);
+    struct stream_clock *clock = host_alloc_hot(sizeof *clock);
     if (!clock) return KINTSU_ERR_HOST_MEMORY;
     clock->owner = clock;
     clock->open = 1;

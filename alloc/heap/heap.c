@@ -14,7 +14,7 @@ static kintsu_status free_list_create(struct heap *heap, struct stream_clock *cl
     if (id >= MAX_LISTS)
         return fail(KINTSU_ERR_HOST_MEMORY, "too many pools and busy streams on one device");
     TRY(ARRAY_RESERVE(heaps->lists, id + 1));
-    struct free_list *list = host_alloc(sizeof *list);
+    struct free_list *list = host_alloc_hot(sizeof *list);
     if (!list) return KINTSU_ERR_HOST_MEMORY;
     list->id = (uint32_t)id;
     list->heap = heap;

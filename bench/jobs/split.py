@@ -53,6 +53,7 @@ class OnGpu:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
+        torch._C._cuda_clearCublasWorkspaces()  # An earlier job's would be in no event.
         torch.cuda.empty_cache()
         torch.cuda.memory._record_memory_history(stacks="python", clear_history=True)
         yield
@@ -151,6 +152,9 @@ class Truth:
         self.note("activations", [tensor])
         return tensor.detach()
 
+    def watching(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.autograd.graph.saved_tensors_hooks(self.pack, lambda tensor: tensor)
+
     def at_peak(self, events: list[dict[str, Any]], since: int) -> Counter[str]:
         """At the first of the fullest moments after `since`. A saved weight is a weight."""
         lives, live, total, most, peak = [], {}, 0, 0, 0
@@ -172,12 +176,22 @@ class Truth:
         return sizes
 
 
+class Unwatched(Truth):
+    """For the price, since looking at every tensor slows a job that waits for the host."""
+
+    def note(self, kind: str, tensors: Iterable[Any]) -> None:
+        pass
+
+    def watching(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+
 def train(job: Job, truth: Truth, steps: int) -> int:
     """Gives the time at which the second step began."""
     second = 0
     truth.note("weights", [*job.model.parameters(), *job.model.buffers()])
     for number, batch in enumerate(job.batches[: steps * job.batches_in_step], 1):
-        with torch.autograd.graph.saved_tensors_hooks(truth.pack, lambda tensor: tensor):
+        with truth.watching():
             loss = batch()
         if job.optimizer:
             loss.backward()
@@ -243,13 +257,13 @@ def judge_price(kintsu: str, snapshot: Snapshot, runs: dict[float, spill.Run]) -
     return missed
 
 
-def record(name: str, recorder: OnGpu | Simulated) -> tuple[Snapshot, Truth, int]:
-    truth = Truth(recorder)
+def record(name: str, truth: Truth) -> tuple[Snapshot, int]:
+    recorder = truth.recorder
     with recorder.recording():
         job = JOBS[name]()
         has_spikes = name == "rare_long_batch" and isinstance(recorder, OnGpu)
         second = train(job, truth, spill.SPIKES[-1] + 2 if has_spikes else recorder.steps)
-        return recorder.snapshot(), truth, second
+        return recorder.snapshot(), second
 
 
 def main() -> int:
@@ -262,18 +276,19 @@ def main() -> int:
     )
     args = parser.parse_args()
     print_head("job", "peak, GB", *(f"{kind}: report / true" for kind in (*KINDS, "rest")), "error")
-    missed, snapshots = [], {}
+    missed, priced = [], {}
     for name in args.jobs or [job for job in JOBS if args.simulate or job != spill.TOO_LARGE]:
-        snapshot, truth, second = record(name, Simulated() if args.simulate else OnGpu())
+        truth = Truth(Simulated() if args.simulate else OnGpu())
+        snapshot, second = record(name, truth)
         events = snapshot["device_traces"][0]
         missed += judge_split(f"`{name}`", report(args.kintsu, snapshot), truth.at_peak(events, 0))
         if any(kind == "gradients" for seen in truth.seen.values() for _, kind in seen):
             late = report(args.kintsu, begun_late(snapshot, second))
             missed += judge_split(f"`{name}`, late", late, truth.at_peak(events, second))
-        snapshots[name] = snapshot
+        if not args.simulate and name in spill.TARGETS:
+            priced[name] = record(name, Unwatched(OnGpu()))[0]
     if not args.simulate:
         torch.cuda.empty_cache()
-        priced = {name: each for name, each in snapshots.items() if name in spill.TARGETS}
         peaks = {name: report(args.kintsu, each)["peak_requested"] for name, each in priced.items()}
         runs = read_runs(args.runs) if args.runs else spill.run_limited(peaks)
         for name, snapshot in priced.items():

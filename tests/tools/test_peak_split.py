@@ -130,6 +130,17 @@ class Price(unittest.TestCase):
         self.assertAlmostEqual(price["fastest_seconds"], 2 * price["bytes"] / (10 * GIB), places=3)
         self.assertIn("Checkpointing is likely", text(job.pickled(), "--capacity", "12GiB"))
 
+    def test_a_rare_spike_is_not_foreseen_but_is_no_reason_for_checkpointing(self):
+        job = Training(2 * GIB, seconds=0.2).train(8)
+        job.activation = 4 * GIB
+        job.train(1)
+        job.activation = 2 * GIB
+        job.train(8)
+        price = self.price(job, 14 * GIB, "--bus", "50GiB")
+        copy = price["bytes"] / (50 * GIB)
+        self.assertAlmostEqual(price["expected_seconds"], 1.04 * (0.2 + copy), places=3)
+        self.assertNotIn("Checkpointing is likely", text(job.pickled(), "--capacity", "14GiB"))
+
     def test_state_that_is_seldom_touched_goes_before_saved_tensors(self):
         price = self.price(Training(seconds=1).train(2, passes=4), 6 * GIB)
         self.assertEqual((price["optimizer_state"], price["step_seconds"]), (price["bytes"], 4))

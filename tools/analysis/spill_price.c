@@ -6,18 +6,18 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Bytes a second between an H100 and its host, over PCIe 5: the copy engine each way, and a kernel
- * that updates the host's memory in place. */
-#define RATE_OUT 53e9
-#define RATE_IN 46e9
-#define RATE_IN_PLACE 35e9
+/* Bytes a second over PCIe 5: the copy engine each way, and a kernel that updates the host's memory
+ * in place. The rate in was 46e9 on an H100's host and 55e9 on an H200's. */
+#define RATE_OUT 54e9
+#define RATE_IN 50e9
+#define RATE_IN_PLACE 38e9
 
 /* The CPU runs ahead of the GPU, so a history times only whole passes. Backward does twice the
  * arithmetic of forward. */
 #define FORWARD_SHARE (1.0 / 3)
 
-/* Copies never hide perfectly. This is what bench/jobs/spill.py allows over the fastest step. */
-#define OVER_FASTEST 1.12
+/* Copies never hide perfectly. bench/jobs/spill.py measures 1.00 to 1.09 over the fastest step. */
+#define OVER_FASTEST 1.04
 
 #define SMALLEST_MOVED MIB
 
@@ -111,8 +111,9 @@ static double seconds_of_pass(const struct analysis *analysis, uint64_t least) {
     return count ? seconds[(count - 1) / 2] : 0;
 }
 
-/* Saved tensors go out beside the forward pass and come in beside the backward one. A weight is
- * fetched while its product waits, and the optimizer works across the bus. */
+/* Saved tensors come in beside the backward pass. They go out beside the forward one if most passes
+ * spill, and otherwise only once it has found the device full. A weight is fetched while its
+ * product waits, and the optimizer works across the bus. */
 static void find_seconds(struct spill_price *price, const struct parts *parts) {
     const struct analysis *analysis = parts->analysis;
     double rate_out = price->bus ? (double)price->bus : RATE_OUT;
@@ -127,11 +128,13 @@ static void find_seconds(struct spill_price *price, const struct parts *parts) {
     double pass = seconds_of_pass(analysis, percent_of(analysis->most_live, ALIKE_PERCENT));
     if (pass == 0 && analysis->when == AT_FAILURE) pass = seconds_of_pass(analysis, 0);
     if (pass == 0) return;
-    double overlapped = fmax(pass * FORWARD_SHARE, out) + fmax(pass * (1 - FORWARD_SHARE), in);
+    double forward = pass * FORWARD_SHARE;
+    double backward = fmax(pass - forward, in);
+    bool is_foreseen = 2 * price->passes_over >= price->passes;
+    double likely = (is_foreseen ? fmax(forward, out) : forward + out) + backward;
     price->step = passes * pass;
-    price->fastest = passes * (overlapped + fetching) + updating;
-    price->expected =
-        passes * (fmin(overlapped * OVER_FASTEST, pass + out + in) + fetching) + updating;
+    price->fastest = passes * (fmax(forward, out) + backward + fetching) + updating;
+    price->expected = passes * (fmin(likely * OVER_FASTEST, pass + out + in) + fetching) + updating;
 }
 
 /* ---- The whole ---- */
@@ -158,12 +161,11 @@ bool spill_price_run(struct spill_price *price, const struct parts *parts,
     price->moved = need - room;
     price->is_least = analysis->when == AT_FAILURE && analysis->outlook.kind != OUTLOOK_AS_BEFORE;
     share_out(price, parts, split, min_u64(excess(most_fixed, room), price->moved));
-    if (!price->requests) find_seconds(price, parts);
-    if (analysis->when == AT_FAILURE) return true;
-    price->passes = analysis->passes.list.count;
+    if (analysis->when != AT_FAILURE) price->passes = analysis->passes.list.count;
     for (uint32_t i = 0; i < price->passes; i++) {
         const struct pass *pass = &analysis->passes.list.items[i];
         price->passes_over += most_live_between(analysis, pass->start, pass->end) > room;
     }
+    if (!price->requests) find_seconds(price, parts);
     return true;
 }

@@ -41,9 +41,12 @@ void spill_price_print_text(FILE *to, const struct spill_price *price) {
         return;
     }
     double slowdown = price->expected / price->step;
+    /* Checkpointing slows every pass, and spilling only those that do not fit. */
+    double share = price->passes ? (double)price->passes_over / price->passes : 1;
+    bool is_dearer = 1 + share * (slowdown - 1) > CHECKPOINTING_SLOWDOWN;
     say_wrapped(to, "Over %s, a step of %.3g s would take %s %.3g s, or %.2f times as long.%s", bus,
                 price->step, price->is_least ? "at least" : "about", price->expected, slowdown,
-                slowdown > CHECKPOINTING_SLOWDOWN && price->saved_tensors == price->moved
+                is_dearer && price->saved_tensors == price->moved
                     ? " Checkpointing is likely to be faster."
                     : "");
     if (price->passes_over < price->passes / 2 && price->saved_tensors == price->moved)
