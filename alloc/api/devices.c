@@ -4,12 +4,14 @@
 #include "process/core.h"
 #include "record/control.h"
 #include "record/recorder.h"
+#include "record/status.h"
 
 kintsu_status devices_lock(int index, struct device **dev) {
     TRY(core_resolve_device(&index));
     if (UNLIKELY(!core_device(index))) {
         TRY(recording_follow_options());
         TRY(core_open_device(index));
+        status_follow_devices();
     }
     core_thread.device = index;
     *dev = core_device(index);
@@ -43,6 +45,7 @@ kintsu_status devices_lock_for_stream(kintsu_stream stream, struct device **dev,
 /* ---- A forked child must find the locks free, and no device open. ---- */
 
 static void before_fork(void) {
+    status_before_fork();
     recording_before_fork();
     core_lock();
     generations_lock();
@@ -54,6 +57,7 @@ static void unlock_after_fork(bool in_child) {
     generations_unlock();
     core_unlock();
     recording_after_fork(in_child);
+    status_after_fork(in_child);
 }
 
 static void after_fork(void) {

@@ -103,6 +103,17 @@ uint64_t host_room_margin(uint64_t capacity) {
     return min_u64(max_u64(percent_of(capacity, MARGIN_PERCENT), LEAST_MARGIN), capacity / 2);
 }
 
+uint64_t host_room_own_bytes(void) {
+    ERRNO_KEPT;
+    int cancel_state;
+    struct text text;
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    const char *status = read_text(&text, "/proc/self", "status");
+    (void)pthread_setcancelstate(cancel_state, &cancel_state);
+    return KIB * (number_after(status, "\nRssAnon:", 0) + number_after(status, "\nRssShmem:", 0) +
+                  number_after(status, "\nVmSwap:", 0));
+}
+
 /* Slurm comes last, since its one task may start many ranks. It writes "8(x2),4" for uneven nodes.
  */
 uint64_t host_room_ranks(void) {

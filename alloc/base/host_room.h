@@ -16,6 +16,10 @@ struct host_room host_room_read(const char *root);
 /* What must stay available, so that the job's other needs never wake the kernel's OOM killer. */
 uint64_t host_room_margin(uint64_t capacity);
 
+/* What this process has of it: its own pages, swapped or not, and shared memory, which is how the
+ * kernel counts CUDA's pinned buffers. Mapped files are left out. */
+uint64_t host_room_own_bytes(void);
+
 /* How many ranks of the job run on this machine, by the launcher's variables. At least 1. */
 uint64_t host_room_ranks(void);
 

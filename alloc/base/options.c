@@ -46,6 +46,8 @@ static const struct option_row rows[OPT_COUNT] = {
     [OPT_SUMMARY] = {"summary", OPTION_SWITCH, .initial = 1, .max = 1,
                      .help = "At exit, print what was spilled, and under `kintsu run` the peak and "
                              "the leaks"},
+    [OPT_STATUS] = {"status", OPTION_SWITCH, .start_only = true, .initial = 1, .max = 1,
+                    .help = "Under `kintsu run` and install(), let `kintsu top` see the job"},
     [OPT_RECORD] = {"record", OPTION_PATH, .max = 1,
                     .help = "Record every event to this file, for `kintsu report`"},
     [OPT_RECORD_SIGNAL] = {"record_signal", OPTION_SIGNAL, .initial = 1, .max = 2,

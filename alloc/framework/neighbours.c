@@ -1,6 +1,7 @@
 #include "neighbours.h"
 
 #include "interface/framework.h"
+#include "record/status.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +36,7 @@ static bool open_hooks(void) {
 
 bool kintsu_framework_meet_neighbours(void) {
     kintsu_framework_enter();
+    status_want((struct status_sources){.steps = kintsu_framework_steps});
     /* UCX takes an address for the host's unless it saw the call that mapped it. */
     (void)setenv("UCX_MEMTYPE_CACHE", "n", 0);
     for (const char *name; (name = kintsu_framework_unsafe_variable()) && !setenv(name, "0", 1);)

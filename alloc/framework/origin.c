@@ -34,6 +34,32 @@ void kintsu_framework_mark_generation(uint32_t depth) {
     if (recorder_is_on()) recorder_mark_step(depth, 0);
 }
 
+uint64_t kintsu_framework_recording(void) {
+    return recorder_is_on() ? recorder_count : 0;
+}
+
+uint64_t kintsu_framework_live_bytes(void) {
+    uint64_t bytes = 0;
+    EACH_OPEN_DEVICE(dev) {
+        DEVICE_LOCKED(dev);
+        bytes += dev->blocks.requested;
+    }
+    return bytes;
+}
+
+void kintsu_framework_record_holders(const char *text, uint64_t graph_bytes) {
+    if (recorder_is_on()) recorder_holders(text, graph_bytes);
+}
+
+static kintsu_status record_process_bytes(struct device *dev, void *bytes) {
+    if (recorder_is_on()) recorder_usage(dev, *(const uint64_t *)bytes);
+    return KINTSU_OK;
+}
+
+void kintsu_framework_record_process_bytes(int device, uint64_t bytes) {
+    (void)core_if_open(&device, record_process_bytes, &bytes);
+}
+
 uint64_t kintsu_framework_steps(void) {
     return steps;
 }

@@ -221,6 +221,21 @@ KINTSU_API void kintsu_framework_set_site_source(const kintsu_site_source *sourc
 
 KINTSU_API uint64_t kintsu_framework_last_serial(void);
 
+/* ---- For what a framework adds to a recording, which is ignored unless one is on ---- */
+
+/* Tells the present one from earlier ones. Zero if none is on. */
+KINTSU_API uint64_t kintsu_framework_recording(void);
+
+/* On all devices. Unlike kintsu_get_stats, it makes no call to the driver. */
+KINTSU_API uint64_t kintsu_framework_live_bytes(void);
+
+/* `text` says which variables hold the memory, in up to 4,096 bytes. `graph_bytes` is what piles up
+ * on the host in autograd's graphs, or zero. The latest call counts. */
+KINTSU_API void kintsu_framework_record_holders(const char *text, uint64_t graph_bytes);
+
+/* All that this process has of the device, which only NVML knows. */
+KINTSU_API void kintsu_framework_record_process_bytes(int device, uint64_t bytes);
+
 /* Blocks note how many steps had been marked when they were allocated. `optimizer` tells apart
  * those that mark steps, and is zero when the program does. */
 KINTSU_API void kintsu_framework_mark_step(uint64_t optimizer);

@@ -6,7 +6,9 @@
 #include "hook.h"
 #include "mode.h"
 #include "record/control.h"
+#include "record/status.h"
 #include "summary.h"
+#include "tracked.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -18,6 +20,13 @@ int __cxa_atexit(void (*handler)(void *), void *argument, void *library);
 /* The constructors of the program's libraries come before ours, and may use CUDA or kintsu. */
 bool compat_defers = true;
 _Atomic(driver_cuda_finder) driver_cuda_guest_entry = hook_real_get_proc_address;
+
+static void find_stack(uint64_t addr, struct native_stack *stack) {
+    struct block block;
+    if (!tracked_find(addr, &block) || !block.caller) return;
+    for (stack->depth = 0; stack->depth < block.caller->depth; stack->depth++)
+        stack->frames[stack->depth] = block.caller->frames[stack->depth];
+}
 
 static void at_very_end(void *unused) {
     (void)unused;
@@ -44,8 +53,10 @@ static void settle_in(void) {
     enum mode mode = path && *path ? prepare_to_watch(path) : MODE_SERVING;
     if (stands_by) compat_defers = false;
     mode_prepare(mode, stands_by);
+    if (mode != MODE_SERVING || stands_by) return;
     /* Registered before main and for no library, so it follows every destructor that may free. */
-    if (mode == MODE_SERVING && !stands_by) (void)__cxa_atexit(at_very_end, NULL, NULL);
+    (void)__cxa_atexit(at_very_end, NULL, NULL);
+    status_want((struct status_sources){.find_stack = find_stack});
 }
 /* NOLINTEND(concurrency-mt-unsafe) */
 

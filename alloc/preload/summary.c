@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/rank.h"
 #include "base/say.h"
 #include "base/units.h"
 #include "callers.h"
@@ -156,47 +157,41 @@ void summary_list_spilled(void) {
     leaks_print(&spilled);
 }
 
-/* ---- The peaks and the calls ---- */
+/* ---- The whole ---- */
 
 static const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-/* Gives the calls on memory that were made to the driver. */
-static uint64_t print_peaks(void) {
-    uint64_t calls = 0;
+/* The one line of a process that has nothing to act on. */
+static void print_peaks(const struct totals *totals) {
+    char line[ERROR_CAPACITY / 2] = "";
+    size_t length = 0;
     EACH_OPEN_DEVICE(dev) {
         if (!device_lock_soon(dev)) continue;
-        const struct driver_queue *queue = &dev->memory.queue;
-        calls += queue->create_calls + queue->release_calls + queue->map_calls +
-                 queue->unmap_calls + queue->set_access_calls;
         uint64_t requested = dev->blocks.peak_requested;
         uint64_t reserved = dev->counters.at_peak.reserved;
         device_unlock(dev);
-        if (reserved)
-            say("%s (%d) peaked at %s requested and %s reserved on device %d",
-                program_invocation_short_name, getpid(), units(requested).text,
-                units(reserved).text, dev->index);
+        if (reserved && length < sizeof line)
+            length += (size_t)snprintf(line + length, sizeof line - length,
+                                       "peaked at %s requested and %s reserved on device %d, ",
+                                       units(requested).text, units(reserved).text, dev->index);
     }
-    return calls;
+    uint64_t through_package = kintsu_framework_last_serial();
+    uint64_t served = totals->allocations + through_package;
+    char package[64] = "";
+    char left[48] = "";
+    if (through_package)
+        (void)snprintf(package, sizeof package, " (%" PRIu64 " through the Python package)",
+                       through_package);
+    if (totals->passed_on)
+        (void)snprintf(left, sizeof left, ". It left %" PRIu64 " to CUDA", totals->passed_on);
+    if (!length && !served && !totals->passed_on) return;
+    say("%s %sand kintsu served %" PRIu64 " allocation%s%s%s", process_name().text,
+        length ? line : "ended, ", served, plural(served), package, left);
 }
 
-static void print_calls(const struct totals *totals, uint64_t driver_calls, bool may_spill) {
-    uint64_t through_plug_in = kintsu_framework_last_serial();
-    if (through_plug_in)
-        say("served %" PRIu64 " allocation%s through the Python package", through_plug_in,
-            plural(through_plug_in));
-    char saved[48] = "";
-    if (totals->allocations + totals->frees > driver_calls)
-        (void)snprintf(saved, sizeof saved, ", which saved %" PRIu64,
-                       totals->allocations + totals->frees - driver_calls);
-    if (totals->allocations)
-        say("served %" PRIu64 " allocation%s and %" PRIu64 " free%s with %" PRIu64
-            " calls to the driver%s",
-            totals->allocations, plural(totals->allocations), totals->frees, plural(totals->frees),
-            driver_calls, saved);
-    if (totals->passed_on)
-        say("left %" PRIu64 " allocation%s to CUDA", totals->passed_on, plural(totals->passed_on));
+static void print_advice(const struct totals *totals, bool may_spill) {
     if (totals->failures)
         say("%" PRIu64 " request%s of up to %s ran out of memory: add --record FILE, and see "
             "`kintsu report`",
@@ -216,11 +211,10 @@ void summary_print(void) {
         return;
     struct leaks leaks = leaks_gather(false);
     tracked_unlock();
-    print_calls(&totals, print_peaks(), device_option(core_device(lowest_bit(mask)), OPT_SPILL));
+    print_peaks(&totals);
+    print_advice(&totals, device_option(core_device(lowest_bit(mask)), OPT_SPILL));
     if (leaks.blocks)
         say("%" PRIu64 " block%s with %s %s never freed:", leaks.blocks, plural(leaks.blocks),
             units(leaks.bytes).text, leaks.blocks == 1 ? "was" : "were");
-    else if (totals.allocations)
-        say("every block was freed");
     leaks_print(&leaks);
 }

@@ -1,12 +1,12 @@
 #include "spill_report.h"
 
+#include "base/rank.h"
 #include "base/say.h"
 #include "base/units.h"
 #include "core.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     SHOWN_SITES = 5
@@ -70,9 +70,9 @@ static void print_sites(const struct cost *cost) {
 }
 
 static void print_cost(int device, const struct cost *cost) {
-    say("%s (%d) spilled %" PRIu64 " block%s of device %d to the host: up to %s at a time, in "
+    say("%s spilled %" PRIu64 " block%s of device %d to the host: up to %s at a time, in "
         "%s of pinned memory",
-        program_invocation_short_name, getpid(), cost->spills, cost->spills == 1 ? "" : "s", device,
+        process_name().text, cost->spills, cost->spills == 1 ? "" : "s", device,
         units(cost->most_spilled).text, units(cost->most_pinned).text);
     say("the job waited %" PRIu64 " ms for pinning and copies. Kernels that used blocks on the "
         "host also ran slower, by a time that is not counted here",
@@ -107,7 +107,7 @@ void spill_report_unlock(struct device *dev) {
     device_unlock(dev);
     if (!is_news || is_muted) return;
     if (is_first) (void)atexit(print_at_exit);
-    say("device %d cannot hold all that %s (%d) needs, so what does not fit now spills to the "
+    say("device %d cannot hold all that %s needs, so what does not fit now spills to the "
         "host's memory, which is slower",
-        dev->index, program_invocation_short_name, getpid());
+        dev->index, process_name().text);
 }

@@ -29,7 +29,8 @@ target_compile_definitions(frames_base PRIVATE _GNU_SOURCE)
 set_target_properties(frames_base PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 function(kintsu_add_frames abi headers)
   set(target frames_${abi})
-  add_library(${target} MODULE frames/module.c frames/referrers.c frames/sites.c frames/variables.c)
+  add_library(${target} MODULE frames/module.c frames/module_paths.c frames/referrers.c
+                             frames/sites.c frames/variables.c)
   target_link_libraries(${target} PRIVATE frames_base)
   target_link_options(${target} PRIVATE
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/alloc/python/frames/exports.map)

@@ -1,6 +1,7 @@
 #include "claim.h"
 
 #include "base/error.h"
+#include "base/rank.h"
 #include "base/timing.h"
 #include "format.h"
 
@@ -26,30 +27,6 @@ __attribute__((constructor)) static void note_loading(void) {
     loaded_ns = timing_wall_ns();
 }
 
-static bool read_variable(const char *name, uint64_t *value) {
-    const char *text = getenv(name); /* NOLINT(concurrency-mt-unsafe) */
-    if (!text || !*text || text[strspn(text, "0123456789")]) return false;
-    *value = strtoull(text, NULL, 10);
-    return true;
-}
-
-/* Ranks on different machines may share a folder whose locks do not reach across. The names
- * are those of alloc/python/kintsu/_watch/files.py. SLURM_NTASKS is set for a batch script's one
- * process too. */
-static bool find_rank(uint64_t *rank) {
-    static const char *const names[][2] = {{"RANK", "WORLD_SIZE"},
-                                           {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                           {"PMI_RANK", "PMI_SIZE"},
-                                           {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-                                           {"LOCAL_RANK", "WORLD_SIZE"}};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        uint64_t size;
-        if (read_variable(names[i][0], rank) && read_variable(names[i][1], &size) && size > 1)
-            return true;
-    }
-    return false;
-}
-
 /* "run.kintsu" and ".rank1" give "run.rank1.kintsu". False if that is too long. */
 static bool insert_tag(const char *path, const char *tag, char out[PATH_MAX]) {
     const char *slash = strrchr(path, '/');
@@ -66,7 +43,7 @@ static bool read_header(int fd, struct record_header *header) {
 
 static bool is_of_a_sibling(const struct record_header *header) {
     uint64_t run_began = loaded_ns;
-    (void)read_variable(RECORD_RUN_VARIABLE, &run_began);
+    (void)launcher_number(RECORD_RUN_VARIABLE, &run_began);
     return header->began_ns >= run_began && header->pid != (uint32_t)getpid();
 }
 
@@ -126,7 +103,8 @@ kintsu_status record_claim(const char *wanted, char path[PATH_MAX], int *fd) {
     char base[PATH_MAX];
     char rank_tag[32] = "";
     uint64_t rank;
-    if (find_rank(&rank))
+    /* Ranks on different machines may share a folder whose locks do not reach across. */
+    if (rank_find(&rank))
         (void)snprintf(rank_tag, sizeof rank_tag, ".rank%llu", (unsigned long long)rank);
     int error = make_absolute(wanted, base);
     if (!error) error = TAKEN;

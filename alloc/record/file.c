@@ -107,12 +107,24 @@ static int write_all(struct record_file *file, const uint8_t *bytes, size_t coun
     return 0;
 }
 
-static int write_header(struct record_file *file) {
+static struct record_header make_header(void) {
     struct record_header header = {
         .version = RECORD_VERSION, .pid = (uint32_t)getpid(), .began_ns = timing_wall_ns()};
     memcpy(header.magic, RECORD_MAGIC, sizeof header.magic);
+    return header;
+}
+
+static int write_header(struct record_file *file) {
+    struct record_header header = make_header();
     if (sizeof header > largest_size()) return EFBIG;
     return write_all(file, (const uint8_t *)&header, sizeof header);
+}
+
+void record_file_begin_in(struct record_file *file, uint8_t *memory, size_t bytes) {
+    struct record_header header = make_header();
+    memcpy(memory, &header, sizeof header);
+    *file = (struct record_file){
+        .fd = -1, .mapped = true, .size = sizeof header, .end = bytes, .window = memory};
 }
 
 int record_file_begin(struct record_file *file, int fd, bool may_map) {
@@ -135,19 +147,20 @@ int record_file_begin(struct record_file *file, int fd, bool may_map) {
 int record_file_append(struct record_file *file, const uint8_t *record, size_t bytes, bool last) {
     size_t needed = bytes + (last ? 0 : LAST_RECORD_BYTES);
     if (UNLIKELY(file->size + needed > file->end)) {
-        int error = make_room(file, needed);
+        int error = file->fd < 0 ? ENOSPC : make_room(file, needed);
         if (error) return error;
     }
     if (!file->mapped) return write_all(file, record, bytes);
     uint8_t *place = file->window + (file->size - file->start);
     memcpy(place + 1, record + 1, bytes - 1);
     __atomic_store_n(place, record[0], __ATOMIC_RELEASE);
-    if (UNLIKELY(guard_has_tripped())) return EIO;
+    if (UNLIKELY(guard_has_tripped()) && file->fd >= 0) return EIO;
     file->size += bytes;
     return 0;
 }
 
 void record_file_close(struct record_file *file) {
+    if (file->fd < 0) return;
     /* If this fails, zeros follow the records, as after a kill. */
     if (!check_file(file)) (void)!ftruncate(file->fd, (off_t)file->size);
     record_file_disown(file);

@@ -14,7 +14,7 @@
 #include <sys/types.h>
 
 struct record_file {
-    int fd;
+    int fd;       /* Or -1 for memory that the caller has lent. */
     dev_t device; /* With the inode: the program may have closed `fd`, and opened another file. */
     ino_t inode;
     bool mapped;
@@ -26,6 +26,9 @@ struct record_file {
 
 /* Takes over an empty file, even on failure, and writes the header. */
 int record_file_begin(struct record_file *file, int fd, bool may_map);
+
+/* The same in memory, which has room for the header and stays the caller's. */
+void record_file_begin_in(struct record_file *file, uint8_t *memory, size_t bytes);
 
 /* A little room is always kept back for the `last` record. */
 int record_file_append(struct record_file *file, const uint8_t *record, size_t bytes, bool last);

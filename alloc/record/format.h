@@ -32,6 +32,9 @@ enum {
     RECORD_BLOCK_UNIT = 512
 };
 
+/* A Python frame with this file is no call: its function is the path of the innermost nn.Module. */
+#define RECORD_MODULE_PATH_FILE "<nn.Module>"
+
 enum record_kind {
     RECORD_NONE = 0, /* Room that was set aside and not reached. */
 
@@ -58,11 +61,17 @@ enum record_kind {
     RECORD_FAIL = 17,         /* size, stack, stream, device */
     RECORD_STEP = 18,         /* depth if a generation ended, id if an optimizer stepped */
     /* In these two, `reserved` is the sum of all pages, so it includes those pinned on the host. */
-    RECORD_USAGE = 19,    /* total, free, reserved, limit, device, pinned */
+    RECORD_USAGE = 19,    /* total, free, reserved, limit, device, pinned, process */
     RECORD_SNAPSHOT = 20, /* enum record_occasion, device, the lines of kintsu_sheet, pinned */
     /* Before any block: CUDA allocated them. There are no pages, and `reserved` is what is live. */
     RECORD_FOREIGN = 21,
-    RECORD_TALLY = 22, /* stack, blocks, bytes: only in what the summary at exit hands over */
+    RECORD_HOST = 23,    /* the bytes that the process has of the host's memory, after a step */
+    RECORD_HOLDERS = 24, /* text, the bytes of autograd's graphs that pile up on the host */
+
+    /* These are never in a file: only in what the summary at exit hands over, and in a status. */
+    RECORD_TALLY = 22,  /* stack, blocks, bytes, 1 + their step if it is known, device */
+    RECORD_STATUS = 25, /* 1 + rank, steps, host bytes, earlier steps, host bytes then */
+    RECORD_ROOM = 26,   /* device, its limit or else its size, the peak requested */
     RECORD_KINDS
 };
 

@@ -1,5 +1,6 @@
 #include "recorder.h"
 
+#include "base/host_room.h"
 #include "base/site.h"
 #include "base/timing.h"
 #include "claim.h"
@@ -14,7 +15,8 @@
 enum {
     /* The driver is asked after each step too, but for at most one part of the time in this many.
      */
-    USAGE_PARTS = 200
+    USAGE_PARTS = 200,
+    HOST_PERIOD_NS = 5000000 /* At least, between two looks at the host's memory. */
 };
 
 _Static_assert(RECORD_BLOCK_UNIT == BLOCK_UNIT, "the reader rounds as the heap does");
@@ -22,6 +24,7 @@ _Static_assert((int)RECORD_HEAP_SMALL == HEAP_SMALL && (int)RECORD_HEAP_LARGE ==
                "a main heap goes by its index");
 
 _Atomic(const struct record_guest *) recorder_guest;
+_Atomic uint64_t recorder_count;
 static atomic_bool file_is_long;
 static atomic_int native_depth;
 static _Atomic uint64_t step_count;
@@ -36,6 +39,8 @@ static char path[PATH_MAX];
 static bool may_map;
 static uint64_t size_limit; /* For the events of one file, or zero. */
 static uint64_t full_size;
+static char holders[RECORD_MAX_PAYLOAD + 1]; /* The latest, for the next file. */
+static uint64_t holders_graph_bytes;
 
 /* When the driver was last asked. Each is under its device's lock. */
 static struct usage_clock {
@@ -178,7 +183,7 @@ static void write_present(const struct device *dev) {
 
 /* ---- The driver's figures, and snapshots. The device's lock is held. ---- */
 
-static void note_usage(const struct device *dev) {
+void recorder_usage(const struct device *dev, uint64_t process_bytes) {
     uint64_t before = timing_steady_ns();
     uint64_t free_bytes;
     error_mute();
@@ -193,7 +198,7 @@ static void note_usage(const struct device *dev) {
     RECORD_WRITE(&writer, RECORD_USAGE, dev->memory.info.total_bytes, free_bytes,
                  dev->memory.reserved + pinned,
                  dev->memory.limit == UINT64_MAX ? 0 : dev->memory.limit, (uint64_t)dev->index,
-                 pinned);
+                 pinned, process_bytes);
     recorder_end_writing();
 }
 
@@ -207,11 +212,8 @@ static bool usage_is_due(const struct device *dev, uint64_t now) {
 
 static void note_sheet(const struct device *dev, enum record_occasion occasion) {
     kintsu_sheet sheet = sheet_count(dev).sheet;
-    uint64_t pinned = spill_pinned(&dev->spill);
     begin_writing(timing_steady_ns());
-    RECORD_WRITE(&writer, RECORD_SNAPSHOT, occasion, (uint64_t)dev->index, sheet.reserved + pinned,
-                 sheet.requested, sheet.rounding, sheet.pooled, sheet.pending, sheet.idle,
-                 sheet.split, pinned);
+    record_sheet(&writer, occasion, (uint64_t)dev->index, &sheet, spill_pinned(&dev->spill));
     recorder_end_writing();
 }
 
@@ -219,7 +221,7 @@ static void snapshot_all(enum record_occasion occasion) {
     EACH_OPEN_DEVICE(dev) {
         if (!recorder_is_on()) break;
         DEVICE_LOCKED(dev);
-        note_usage(dev);
+        recorder_usage(dev, 0);
         note_sheet(dev, occasion);
     }
     const struct record_guest *guest = recorder_guest;
@@ -235,7 +237,7 @@ void recorder_allocated(struct device *dev, const struct span *block,
     begin_writing(now);
     write_block(dev, block, requester, false);
     recorder_end_writing();
-    if (UNLIKELY(usage_is_due(dev, now))) note_usage(dev);
+    if (UNLIKELY(usage_is_due(dev, now))) recorder_usage(dev, 0);
 }
 
 void recorder_arrived(struct device *dev, const struct span *block, bool in_place) {
@@ -245,12 +247,12 @@ void recorder_arrived(struct device *dev, const struct span *block, bool in_plac
                      (uint64_t)dev->index);
     write_old_block(dev, block, false);
     recorder_end_writing();
-    if (in_place) note_usage(dev);
+    if (in_place) recorder_usage(dev, 0);
 }
 
 void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
                      const struct requester *requester) {
-    note_usage(dev);
+    recorder_usage(dev, 0);
     begin_writing(timing_steady_ns());
     uint64_t stack = stack_number(requester);
     uint64_t number = recorder_stream_number(stream, NULL);
@@ -301,6 +303,11 @@ void recorder_step(unsigned depth, uint64_t optimizer) {
 
 /* ---- Beginning and ending ---- */
 
+static void write_holders(void) {
+    uint64_t text = record_text(&writer, holders);
+    RECORD_WRITE(&writer, RECORD_HOLDERS, text, holders_graph_bytes);
+}
+
 /* Every lock is held. */
 static void begin_file(int fd) {
     if (record_writer_open(&writer, fd, may_map, timing_steady_ns())) return;
@@ -311,6 +318,7 @@ static void begin_file(int fd) {
     const struct record_guest *guest = recorder_guest;
     if (guest) guest->write_present(&writer);
     RECORD_WRITE(&writer, RECORD_BEGIN, 0);
+    if (*holders) write_holders();
     memset(usage_clocks, 0, sizeof usage_clocks);
     full_size = size_limit ? writer.file.size + size_limit : UINT64_MAX;
     file_is_long = false;
@@ -337,6 +345,22 @@ void recorder_keep_to_limit(void) {
 void recorder_mark_step(unsigned depth, uint64_t optimizer) {
     recorder_keep_to_limit();
     recorder_step(depth, optimizer);
+    static _Atomic uint64_t looked_ns;
+    uint64_t now = timing_steady_ns();
+    if (now - looked_ns < HOST_PERIOD_NS) return;
+    looked_ns = now;
+    uint64_t host_bytes = host_room_own_bytes();
+    begin_writing(now);
+    RECORD_WRITE(&writer, RECORD_HOST, host_bytes);
+    recorder_end_writing();
+}
+
+void recorder_holders(const char *text, uint64_t graph_bytes) {
+    begin_writing(timing_steady_ns());
+    (void)snprintf(holders, sizeof holders, "%s", text);
+    holders_graph_bytes = graph_bytes;
+    write_holders();
+    recorder_end_writing();
 }
 
 /* The writer's lock is held. Leaves the older of the two lists in `fresh`. */
@@ -390,6 +414,8 @@ kintsu_status recorder_begin(const char *wanted, const struct options *options,
     native_depth = (int)options->value[OPT_RECORD_DEPTH];
     may_map = options->value[OPT_RECORD_MMAP];
     size_limit = options->value[OPT_RECORD_LIMIT];
+    *holders = '\0';
+    recorder_count++;
     begin_file(fd);
     kintsu_status status = describe_failure();
     if (status != KINTSU_OK) {

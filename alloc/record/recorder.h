@@ -17,6 +17,9 @@ static inline bool recorder_is_on(void) {
     return UNLIKELY(events_listener(LISTENER_RECORDER));
 }
 
+/* How many have begun. */
+extern _Atomic uint64_t recorder_count;
+
 /* Who asks for a block. */
 struct requester {
     const void *site;
@@ -55,6 +58,12 @@ void recorder_failed(struct device *dev, uint64_t size, kintsu_stream stream,
  * says so itself. The first may run under any lock, and the second under none. */
 void recorder_step(unsigned depth, uint64_t optimizer);
 void recorder_mark_step(unsigned depth, uint64_t optimizer);
+
+/* Asks the driver for the device's usage. `process_bytes` is this process's share, or zero. */
+void recorder_usage(const struct device *dev, uint64_t process_bytes);
+
+/* With no lock held. See kintsu_framework_record_holders. */
+void recorder_holders(const char *text, uint64_t graph_bytes);
 
 /* ---- For foreign.c ---- */
 

@@ -21,6 +21,11 @@ int record_writer_open(struct record_writer *writer, int fd, bool may_map, uint6
     return writer->error;
 }
 
+void record_writer_open_memory(struct record_writer *writer, uint8_t *memory, size_t bytes) {
+    *writer = (struct record_writer){.open = true};
+    record_file_begin_in(&writer->file, memory, bytes);
+}
+
 static uint8_t *put_number(uint8_t *place, uint64_t value) {
     for (; value >= 0x80; value >>= 7)
         *place++ = (uint8_t)(value | 0x80);
@@ -69,6 +74,13 @@ void record_writer_disown(struct record_writer *writer) {
     if (writer->open) record_file_disown(&writer->file);
     table_destroy(&writer->numbers);
     *writer = (struct record_writer){0};
+}
+
+void record_sheet(struct record_writer *writer, enum record_occasion occasion, uint64_t device,
+                  const kintsu_sheet *sheet, uint64_t pinned) {
+    RECORD_WRITE(writer, RECORD_SNAPSHOT, occasion, device, sheet->reserved + pinned,
+                 sheet->requested, sheet->rounding, sheet->pooled, sheet->pending, sheet->idle,
+                 sheet->split, pinned);
 }
 
 uint64_t record_address(struct record_writer *writer, uint64_t address) {

@@ -30,6 +30,7 @@ struct record_writer {
 
 /* Takes over an empty file, even on failure. Gives 0 or an errno. */
 int record_writer_open(struct record_writer *writer, int fd, bool may_map, uint64_t now_ns);
+void record_writer_open_memory(struct record_writer *writer, uint8_t *memory, size_t bytes);
 void record_writer_close(struct record_writer *writer, enum record_ending ending);
 void record_writer_disown(struct record_writer *writer);
 
@@ -40,6 +41,10 @@ void record_write(struct record_writer *writer, enum record_kind kind, const uin
 #define RECORD_WRITE(writer, kind, ...)                                                            \
     record_write(writer, kind, (const uint64_t[]){__VA_ARGS__},                                    \
                  sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+
+/* `pinned` is on the host, beside the sheet. */
+void record_sheet(struct record_writer *writer, enum record_occasion occasion, uint64_t device,
+                  const kintsu_sheet *sheet, uint64_t pinned);
 
 /* The field for an address, which must be in the very next record. */
 uint64_t record_address(struct record_writer *writer, uint64_t address);

@@ -343,7 +343,7 @@ class MadeUp(unittest.TestCase):
             (lambda i: 0, lambda i: i * 100 * MIB, False),
         ]:
             used = [500 * MIB + outside(i) + reserved(i) for i in range(100)]
-            samples = [[i * 10**6, used[i], None, reserved(i)] for i in range(100)]
+            samples = [[i * 10**6, used[i] + 700 * MIB, used[i], reserved(i)] for i in range(100)]
             device = {"device": 0, "total": 80 << 30, "cap": 20 << 30, "samples": samples}
             found = report(
                 "-", data=self.program.pickled(kintsu={"version": 1, "devices": [device]})
@@ -353,6 +353,58 @@ class MadeUp(unittest.TestCase):
             if grows:
                 growth = found["by_kind"]["outside-growth"]
                 self.assertEqual((growth["bytes"], growth["seconds"]), (740 * MIB, 74))
+
+    def test_another_process_that_grows_is_no_finding(self):
+        self.program.take(1)
+        for own, says in ((600 * MIB, False), (None, True)):
+            samples = [[i * 10**6, (900 + 10 * i) * MIB, own, MIB] for i in range(100)]
+            device = {"device": 0, "total": 80 << 30, "cap": None, "samples": samples}
+            data = self.program.pickled(kintsu={"version": 1, "devices": [device]})
+            ended = run("--fail-on", "outside-growth", "-", data=data)
+            self.assertEqual(ended.returncode, 0, ended.stderr)
+            self.assertEqual(b"perhaps in another process" in ended.stdout, says)
+
+    def test_a_workspace_from_the_leaking_line_is_no_part_of_the_leak(self):
+        for step in self.program.steps(40):
+            self.program.take(2, MIB // 2)
+            if not step:
+                self.program.take(2, 32 * MIB)
+        self.assertEqual(self.program.findings()["leak"]["bytes"], 20 * MIB)
+
+    def test_a_leak_that_the_end_of_main_frees_is_still_one(self):
+        kept = [self.program.take(3, 100 * MIB, "__init__")]
+        kept += [self.program.take(2) for _ in self.program.steps(40)]
+        self.program.give(*kept)
+        self.assertAlmostEqual(self.program.findings()["leak"]["bytes"], 40 * MIB, delta=MIB)
+
+    def test_one_step_that_needs_far_more_is_named(self):
+        for large, is_spike in ((8000, True), (1200, False)):
+            program = Program()
+            for step in range(1, 21):
+                batch = program.take(1)
+                program.give(program.take(2, (large if step == 13 else 1000) * MIB), batch)
+            spike = {"step": 13, "bytes": 8001 * MIB, "usual_bytes": 1001 * MIB}
+            self.assertEqual(program.findings()["peak"]["spike"], spike if is_spike else None)
+
+    def test_the_failed_request_has_its_line_and_a_librarys_line_its_package(self):
+        self.program.take(1, 900 * MIB)
+        self.program.fail(7, 300 * MIB)
+        inner = {"filename": "/env/site-packages/peft/tuners/lora.py", "line": 3, "name": "forward"}
+        self.program.events[-1]["frames"].insert(0, inner)
+        self.assertIn(
+            b"came from train.py:7 in main, through lora.py:3 in forward (peft)\n",
+            run("-", data=self.program.pickled()).stdout,
+        )
+        site = self.program.findings()["peak"]["failed_at"]
+        self.assertEqual((site["line"], site["package"], site["module"]), (7, "peft", None))
+
+    def test_the_variables_of_a_snapshot_stay_text(self):
+        for _ in self.program.steps():
+            self.program.take(2)
+        added = {"version": 1, "devices": [], "holders": "held by\n  \x1b[2J" + "x" * 9000}
+        said = run("-", data=self.program.pickled(kintsu=added)).stdout
+        self.assertIn(b"\nheld by\n  \\x1b[2Jxxx", said)
+        self.assertLess(len(said), 6000)
 
     def test_a_few_holes_are_blamed_for_a_failure_unless_a_leak_came_first(self):
         for leaks in (False, True):

@@ -20,6 +20,7 @@ bool device_report_run(struct device_report *report, const struct snapshot *snap
     progress_stage("following its blocks");
     if (!analysis_run(analysis)) return false;
     report->urgency = urgency_of(analysis);
+    if (snapshot->has_only_survivors) return true;
     progress_stage("replaying it");
     struct parts parts = {0};
     bool done = what_if_run(&report->what_if, analysis) && parts_find(&parts, analysis) &&

@@ -35,6 +35,9 @@ static int by_site(const void *left, const void *right) {
     const struct site_change *b = right;
     int order = compare_lines(a->stacks, a->site->user, b->stacks, b->site->user);
     if (!order) order = compare_lines(a->stacks, a->site->library, b->stacks, b->site->library);
+    if (!order)
+        order = strcmp(stacks_text(a->stacks, a->site->module_path),
+                       stacks_text(b->stacks, b->site->module_path));
     return order ? order : (int)a->site->label - (int)b->site->label;
 }
 

@@ -10,6 +10,7 @@ enum {
 
 const char *const finding_names[FINDING_KINDS] = {[FINDING_FRAGMENTATION] = "fragmentation",
                                                   [FINDING_LEAK] = "leak",
+                                                  [FINDING_HOST] = "host-growth",
                                                   [FINDING_SPILL] = "spill",
                                                   [FINDING_OUTSIDE] = "outside-growth",
                                                   [FINDING_STRANDED] = "stranded",
@@ -63,9 +64,8 @@ static bool count_live_bytes(struct analysis *analysis) {
 
 static void find_peak(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
-    analysis->when = failure_matters(analysis) ? AT_FAILURE
-                     : device->has_history     ? AT_PEAK
-                                               : AT_SNAPSHOT;
+    bool shows_peak = device->has_history && !analysis->snapshot->has_only_survivors;
+    analysis->when = failure_matters(analysis) ? AT_FAILURE : shows_peak ? AT_PEAK : AT_SNAPSHOT;
     if (analysis->when == AT_FAILURE) analysis->moment = device->failure.moment;
     if (analysis->when == AT_SNAPSHOT) analysis->moment = device->events.count;
     for (uint32_t i = 0; i < device->lives.count; i++) {
@@ -180,7 +180,8 @@ bool analysis_run(struct analysis *analysis) {
     find_peak(analysis);
     find_outlook(analysis);
     if (!find_leak(analysis) || !survey_layout(analysis) || !find_forecast(analysis) ||
-        !find_carry_over(analysis) || !find_spill(analysis))
+        !find_carry_over(analysis) || !find_spill(analysis) || !find_host_growth(analysis) ||
+        !find_spike(analysis))
         return false;
     find_outside_growth(analysis);
     find_churn(analysis);

@@ -19,6 +19,7 @@
 enum finding_kind {
     FINDING_FRAGMENTATION,
     FINDING_LEAK,
+    FINDING_HOST,
     FINDING_SPILL,
     FINDING_OUTSIDE,
     FINDING_STRANDED,
@@ -107,6 +108,8 @@ struct analysis {
     uint64_t leak_per_step;   /* Over the last three quarters of the steps. */
     uint64_t leak_usual_size; /* Of more than half of the blocks. Zero if there is none. */
     uint32_t leaking_steps;   /* Those that left something behind. */
+    uint64_t leak_per_set;    /* What each of those left, if they came one set at a time. */
+    bool leak_is_earlier_run; /* There were only two, so it is only what the first left. */
     bool leak_piles_up;       /* Otherwise its blocks are only replaced by larger ones. */
     struct forecast forecast; /* Of a leak. */
     struct outlook outlook;   /* After a failure. */
@@ -118,9 +121,17 @@ struct analysis {
     } second_set;
 
     struct {
-        uint64_t seconds;
-        bool own_process; /* Otherwise, only the whole device was seen. */
+        uint64_t bytes, seconds;
+        bool own_process; /* Otherwise only the whole device was seen, and it is no finding. */
     } outside;
+
+    uint64_t host_per_step; /* Of FINDING_HOST. Zero if only autograd's graphs show it. */
+
+    /* The step of the peak or the failure, if it needed far more than the others. */
+    struct {
+        uint32_t step; /* Or zero. */
+        uint64_t need, usual;
+    } spike;
 };
 
 /* Set the first three fields, and zero the rest. False if there is no memory; destroy it anyway. */
@@ -170,5 +181,7 @@ bool survey_layout(struct analysis *analysis);
 bool find_forecast(struct analysis *analysis);
 bool find_carry_over(struct analysis *analysis);
 void find_outside_growth(struct analysis *analysis);
+bool find_host_growth(struct analysis *analysis);
+bool find_spike(struct analysis *analysis);
 
 #endif

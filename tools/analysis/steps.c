@@ -73,13 +73,13 @@ static bool count_beats(const struct analysis *analysis, struct beats *beats) {
 }
 
 /* A loop that ended long before the history did was set-up. */
-static bool is_steady(const struct beat *beat, uint32_t event_count) {
+static bool is_steady(const struct beat *beat, uint32_t end) {
     if (beat->count < MIN_STEPS) return false;
     uint64_t longest = (uint64_t)MAX_GAP_FACTOR * (beat->last - beat->first) / (beat->count - 1);
     double span = beat->last - beat->first;
     if (beat->squared_gaps * (beat->count - 1) > (1 + MAX_VARIANCE) * span * span) return false;
-    return beat->longest_gap <= longest && event_count - beat->last <= longest &&
-           beat->last - beat->first >= event_count / 4;
+    return beat->longest_gap <= longest && end - beat->last <= longest &&
+           beat->last - beat->first >= end / 4;
 }
 
 static int by_count(const void *left, const void *right) {
@@ -135,10 +135,13 @@ static bool find_beats(struct analysis *analysis) {
     const struct snapshot_device *device = analysis->device;
     struct beats beats = {0};
     bool done = count_beats(analysis, &beats);
+    /* The frees after the last allocation are the program's end, however many it had piled up. */
+    uint32_t end = 0;
+    for (uint32_t i = 0; i < device->lives.count; i++)
+        if (device->lives.items[i].born > end) end = device->lives.items[i].born;
     uint32_t steady = 0;
     for (uint32_t i = 0; i < beats.list.count; i++)
-        if (is_steady(&beats.list.items[i], device->events.count))
-            beats.list.items[steady++] = beats.list.items[i];
+        if (is_steady(&beats.list.items[i], end)) beats.list.items[steady++] = beats.list.items[i];
     uint64_t chosen = choose_beat(beats.list.items, steady);
     ARRAY_FREE(beats.list);
     table_destroy(&beats.by_id);

@@ -28,14 +28,6 @@ static bool parse_samples(const struct flag *flag, const char *text, struct prob
     return text_trace_number(text, "count of samples", flag->to, problem);
 }
 
-static bool parse_interval(const struct flag *flag, const char *text, struct problem *problem) {
-    char *end;
-    double *seconds = flag->to;
-    *seconds = strtod(text, &end);
-    return (!*end && *seconds >= 0.001 && *seconds <= 86400) ||
-           bad_input(problem, "--interval takes seconds from 0.001 to 86400, not \"%s\"", text);
-}
-
 static bool diagnose(const char *root, bool json, struct problem *problem) {
     static struct survey survey;
     bool done = survey_gpus(&survey, problem) && survey_host(&survey, root, problem);

@@ -5,8 +5,9 @@
 #include "common/printable.h"
 #include "common/printed.h"
 #include "common/progress.h"
+#include "doctor/jobs.h"
 #include "flags.h"
-#include "input/formats.h"
+#include "input/status.h"
 #include "output/oom/output.h"
 #include "output/page/page.h"
 #include "output/snapshot_output.h"
@@ -16,6 +17,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define JSON_VERSION 1
 #define DIVIDER "\n----\n\n"
@@ -27,17 +29,17 @@
     "own it, run `kintsu doctor`"
 
 static const char usage[] =
-    "Usage: kintsu report [FLAG]... FILE...\n\n"
+    "Usage: kintsu report [FLAG]... FILE|PID...\n\n"
     "Says why GPU memory ran out, at which line, and what would fix it. A file is a PyTorch\n"
     "memory snapshot, a recording, a trace, an RMM log, or any text with an out-of-memory error\n"
     "or nvidia-smi's table in it. It may be compressed with xz, gzip or zstd. - is standard\n"
-    "input. Needs no GPU.\n\n"
+    "input. Needs no GPU. A PID is that of a job that is running on kintsu, or of its launcher.\n\n"
     "  --capacity SIZE   the memory that the job may use, such as 24GiB; a message that is\n"
     "                    given too tells this. If the job needs more, the report prices --spill\n"
     "  --bus SIZE        what the bus carries in a second, for that price, such as 25GB for\n"
     "                    PCIe 4. The default is PCIe 5's\n"
     "  --fail-on KIND    exit with 1 on such a finding: leak, fragmentation, outside-growth,\n"
-    "                    stranded, carry-over, churn or spill. May be repeated\n"
+    "                    host-growth, stranded, carry-over, churn or spill. May be repeated\n"
     "  --max-peak SIZE   exit with 1 if more than this was ever live on a device\n"
     "  --snapshot NUMBER in a recording, report as of that snapshot rather than of the end\n"
     "  --all             print every device of every file in full, not only the worst\n"
@@ -145,6 +147,28 @@ static void read_snapshot(struct report *report, struct input *input) {
         (void)printf("No GPU memory was in use (%s).\n", printable(input->name, FOR_TERMINAL).text);
 }
 
+static void read_running_job(struct report *report, const char *text, uint32_t pid) {
+    struct problem problem = {0};
+    struct jobs jobs = {0};
+    if (!jobs_find(&jobs, pid, &problem)) raise_status(report, problem_print(&problem, text));
+    for (uint32_t i = 0; i < jobs.list.count; i++) {
+        const struct job *job = &jobs.list.items[i];
+        struct input input = {.name = job->name,
+                              .source = source_open(job->path, &problem),
+                              .format = &format_status};
+        if (input.source)
+            read_snapshot(report, &input);
+        else
+            finish_input(report, &input, &problem);
+    }
+    jobs_destroy(&jobs);
+}
+
+/* A file of that name comes first. */
+static bool is_pid(const char *text, uint32_t *pid) {
+    return jobs_parse_pid(text, pid) && access(text, F_OK) != 0;
+}
+
 /* Of several ranks, all verdicts come first, and then the worst in full. */
 static void print_sections(const struct report *report) {
     const struct section *sections = report->sections.items;
@@ -174,8 +198,13 @@ static void report_on(struct report *report, char **paths, struct input *inputs,
     put_count(report->root, "version", JSON_VERSION);
     report->devices = put_array(report->root, "devices");
     report->findings = put_array(report->root, "findings");
-    for (int i = 0; i < count; i++)
-        read_unless_snapshot(report, &inputs[i], paths[i]);
+    for (int i = 0; i < count; i++) {
+        uint32_t pid;
+        if (is_pid(paths[i], &pid))
+            read_running_job(report, paths[i], pid);
+        else
+            read_unless_snapshot(report, &inputs[i], paths[i]);
+    }
     for (int i = 0; i < count; i++)
         if (inputs[i].source) read_snapshot(report, &inputs[i]);
     bool checks = settings->checks.max_peak ||

@@ -10,6 +10,7 @@ bool command_run(int argc, char **argv, struct problem *problem);
 bool command_record(int argc, char **argv, struct problem *problem);
 bool command_report(int argc, char **argv, struct problem *problem);
 bool command_diff(int argc, char **argv, struct problem *problem);
+bool command_top(int argc, char **argv, struct problem *problem);
 bool command_doctor(int argc, char **argv, struct problem *problem);
 bool command_replay(int argc, char **argv, struct problem *problem);
 bool command_attribute(int argc, char **argv, struct problem *problem);

@@ -4,6 +4,7 @@
 #include "common/match.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -84,4 +85,12 @@ bool parse_gpu_size(const struct flag *flag, const char *text, struct problem *p
 bool show_usage(const char *usage) {
     (void)fputs(usage, stdout);
     return true;
+}
+
+bool parse_interval(const struct flag *flag, const char *text, struct problem *problem) {
+    char *end;
+    double *seconds = flag->to;
+    *seconds = strtod(text, &end);
+    return (!*end && *seconds >= 0.001 && *seconds <= 86400) ||
+           bad_input(problem, "--interval takes seconds from 0.001 to 86400, not \"%s\"", text);
 }

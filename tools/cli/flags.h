@@ -36,6 +36,9 @@ bool parse_choice(const struct flag *flag, const char *text, struct problem *pro
 bool parse_size(const struct flag *flag, const char *text, struct problem *problem);
 bool parse_gpu_size(const struct flag *flag, const char *text, struct problem *problem);
 
+/* To a double, in seconds. */
+bool parse_interval(const struct flag *flag, const char *text, struct problem *problem);
+
 /* Prints a command's --help, and gives true. */
 bool show_usage(const char *usage);
 

@@ -35,6 +35,7 @@ static const struct command {
     {"record", "start a program on its own allocator, and record its memory", command_record},
     {"report", "say why GPU memory ran out, from a message, a log or a snapshot",
      IF_BUILT(command_report)},
+    {"top", "show the memory of the jobs that are running on kintsu", IF_BUILT(command_top)},
     {"diff", "say what grew between two snapshots", IF_BUILT(command_diff)},
     {"doctor", "say who holds the GPUs' memory now", IF_BUILT(command_doctor)},
     {"replay", "run allocation traces through the allocator, with or without a GPU",

@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define USUAL_ROUNDING 512
 
@@ -256,6 +257,19 @@ bool builder_mark_step(struct builder *builder, uint64_t device, uint32_t after)
     uint32_t moment = (uint32_t)min_u64(after, own->events.count) + 1;
     return (own->marks.count && own->marks.items[own->marks.count - 1] >= moment) ||
            OR_NO_MEMORY(ARRAY_PUSH(own->marks, moment));
+}
+
+bool builder_holders(struct builder *builder, const char *text, uint64_t graph_bytes) {
+    struct snapshot *snapshot = builder->snapshot;
+    uint32_t length = (uint32_t)strnlen(text, SNAPSHOT_MAX_HOLDERS);
+    snapshot->graph_bytes = min_u64(graph_bytes, SNAPSHOT_MAX_SIZE);
+    snapshot->holders.count = 0;
+    if (!length) return true;
+    if (!OR_NO_MEMORY(ARRAY_MAKE_ROOM(snapshot->holders, length + 1))) return false;
+    memcpy(snapshot->holders.items, text, length);
+    snapshot->holders.items[length] = '\0';
+    snapshot->holders.count = length + 1;
+    return true;
 }
 
 bool builder_gauge(struct builder *builder, uint64_t device, struct gauge gauge) {

@@ -70,6 +70,9 @@ bool builder_mark_step(struct builder *builder, uint64_t device, uint32_t after)
 
 bool builder_gauge(struct builder *builder, uint64_t device, struct gauge gauge);
 
+/* Replaces what an earlier call gave. */
+bool builder_holders(struct builder *builder, const char *text, uint64_t graph_bytes);
+
 /* A block that was live before the first event. Unless one is known at its address, it is added. */
 bool builder_older_block(struct builder *builder, uint64_t device, struct new_block block);
 

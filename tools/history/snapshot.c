@@ -31,6 +31,8 @@ void snapshot_destroy(struct snapshot *snapshot) {
         ARRAY_FREE(device->gauges);
         ARRAY_FREE(device->marks);
     }
+    ARRAY_FREE(snapshot->host_samples);
+    ARRAY_FREE(snapshot->holders);
     stacks_destroy(&snapshot->stacks);
     free(snapshot);
 }

@@ -118,6 +118,13 @@ enum program {
 };
 
 #define SNAPSHOT_MAX_NOTES 8
+#define SNAPSHOT_MAX_HOLDERS 4096 /* In bytes. */
+
+/* What the process had of the host's memory when a step ended. */
+struct host_sample {
+    uint64_t time_us, bytes;
+    uint32_t steps; /* Of any kind, so far. */
+};
 
 /* A zeroed one is empty. */
 struct snapshot {
@@ -128,6 +135,12 @@ struct snapshot {
     bool knows_allocator;
     enum allocator allocator;
     uint64_t max_split_size; /* Zero for none. */
+
+    bool has_only_survivors; /* A running job's live blocks, each born in its step. */
+
+    ARRAY32(struct host_sample) host_samples;
+    ARRAY32(char) holders; /* Lines on the variables that held the memory, and a zero byte. */
+    uint64_t graph_bytes;  /* Of autograd's graphs that were piling up on the host. */
 
     /* What the reader has to say about the input, as whole sentences in the stacks' text. */
     uint32_t notes[SNAPSHOT_MAX_NOTES];

@@ -2,6 +2,7 @@
 
 #include "common/match.h"
 
+#include <stdio.h>
 #include <string.h>
 
 bool stacks_init(struct stacks *stacks) {
@@ -137,7 +138,8 @@ static bool describe(struct stacks *stacks, struct stack *stack) {
     if (is_somewhere(innermost[FRAME_AUTOGRAD])) stack->role = ROLE_BACKWARD;
     bool in_library = is_somewhere(innermost[FRAME_LIBRARY]);
     struct site site = {SITE_CODE, innermost[FRAME_USER],
-                        innermost[in_library ? FRAME_LIBRARY : FRAME_PLUMBING], forward};
+                        innermost[in_library ? FRAME_LIBRARY : FRAME_PLUMBING],
+                        innermost[FRAME_MODULE_PATH].function, forward};
     if (is_somewhere(innermost[FRAME_WORKSPACE]))
         site.label = SITE_WORKSPACE;
     else if (is_somewhere(innermost[FRAME_AUTOGRAD]) && !is_somewhere(site.user))
@@ -165,6 +167,17 @@ bool stacks_add(struct stacks *stacks, const uint32_t *frames, uint32_t depth, u
     *stack = stacks->list.count;
     return describe(stacks, &made) && ARRAY_PUSH(stacks->list, made) &&
            table_put_index(&stacks->stack_index, hash, *stack);
+}
+
+struct package_name package_of(const struct stacks *stacks, struct code_line line) {
+    struct path path = with_slashes(stacks_text(stacks, line.file));
+    const char *package = "";
+    for (const char *found = path.text; (found = strstr(found, "-packages/")); package = found)
+        found += strlen("-packages/");
+    struct package_name name;
+    int length = strchr(package, '/') ? (int)strcspn(package, "/") : 0;
+    (void)snprintf(name.text, sizeof name.text, "%.*s", length, package);
+    return name;
 }
 
 const char *site_label_text(const struct site *site) {

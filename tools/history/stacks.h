@@ -18,7 +18,8 @@ enum frame_kind {
     FRAME_NATIVE, /* Compiled code that no user would look at. */
     FRAME_AUTOGRAD,
     FRAME_WORKSPACE,
-    FRAME_PLUMBING, /* PyTorch's Python, its generated code, and the standard library. */
+    FRAME_MODULE_PATH, /* No call: its function is the path of the innermost nn.Module. */
+    FRAME_PLUMBING,    /* PyTorch's Python, its generated code, and the standard library. */
     FRAME_LIBRARY,
     FRAME_USER,
     FRAME_KINDS,
@@ -64,6 +65,7 @@ struct site {
     enum site_label label;
     struct code_line user;    /* The innermost line of the user's own code. */
     struct code_line library; /* The innermost inside that, outside PyTorch if there is one. */
+    uint32_t module_path;     /* In the text, such as "layers.*.mlp". Zero if it is unknown. */
     uint32_t in_module;       /* 1 under an nn.Module's forward. */
 };
 
@@ -116,6 +118,12 @@ static inline const char *stacks_text(const struct stacks *stacks, uint32_t offs
 static inline bool is_somewhere(struct code_line line) {
     return line.file || line.function;
 }
+
+/* The installed package that a line is in, or an empty text. */
+struct package_name {
+    char text[64];
+};
+struct package_name package_of(const struct stacks *stacks, struct code_line line);
 
 /* For a site that is not simply a line of code. NULL for one that is. */
 const char *site_label_text(const struct site *site);

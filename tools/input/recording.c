@@ -221,6 +221,7 @@ static bool read_usage(struct reader *reader) {
     device->capacity = min_u64(fields[1] + on_device, fields[3] ? fields[3] : UINT64_MAX);
     struct gauge gauge = {.time_us = reader->builder->time_us,
                           .device_used = fields[0] - fields[1],
+                          .process_used = fields[6],
                           .reserved = on_device};
     return builder_gauge(reader->builder, fields[4], gauge);
 }
@@ -283,6 +284,23 @@ static bool read_snapshot(struct reader *reader) {
     return true;
 }
 
+static bool read_host(struct reader *reader) {
+    struct builder *builder = reader->builder;
+    const uint64_t *counts = reader->step_counts;
+    struct host_sample sample = {
+        builder->time_us, min_u64(reader->record.fields[0], SNAPSHOT_MAX_ADDRESS),
+        (uint32_t)max_u64(max_u64(counts[BY_PROGRAM], counts[BY_OPTIMIZER]),
+                          counts[BY_GENERATION])};
+    return builder_within_limit(builder, ++builder->records) &&
+           OR_NO_MEMORY(ARRAY_PUSH(builder->snapshot->host_samples, sample));
+}
+
+static bool read_holders(struct reader *reader) {
+    const struct record *record = &reader->record;
+    const char *text = recording_text(&reader->stacks, record, record->fields[0]);
+    return text && builder_holders(reader->builder, text, record->fields[1]);
+}
+
 /* ---- The whole ---- */
 
 static bool read_end(struct reader *reader) {
@@ -315,7 +333,13 @@ static bool read_record(struct reader *reader) {
         reader->builder->snapshot->knows_allocator = false;
         return !reader->device_mask || corrupt(reader, "its blocks change their allocator");
     case RECORD_TALLY:
+    case RECORD_STATUS:
+    case RECORD_ROOM:
         return true;
+    case RECORD_HOST:
+        return read_host(reader);
+    case RECORD_HOLDERS:
+        return read_holders(reader);
     case RECORD_END:
         return read_end(reader);
     case RECORD_ALLOCATE:
@@ -416,11 +440,9 @@ static bool read_recording(struct builder *builder, const struct input *input) {
     builder->snapshot->allocator = ALLOCATOR_KINTSU;
     bool read = read_all(&reader, input);
     const struct recording_stacks *stacks = &reader.stacks;
-    /* A script that calls PyTorch's compiled functions shows no frame of PyTorch's. */
-    bool pytorch = stacks->saw_pytorch || (stacks->saw_python && !stacks->saw_cupy);
-    builder->snapshot->program = pytorch ? PROGRAM_PYTORCH : PROGRAM_OTHER;
+    builder->snapshot->program = recording_stacks_program(stacks);
     /* Only a framework's blocks have Python frames. */
-    builder->snapshot->made_c_calls = !pytorch && !stacks->saw_python;
+    builder->snapshot->made_c_calls = !stacks->saw_pytorch && !stacks->saw_python;
     recording_stacks_destroy(&reader.stacks);
     for (int i = 0; i < RECORDED_DEVICES; i++)
         recording_pages_destroy(&reader.devices[i].pages);

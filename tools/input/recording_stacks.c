@@ -168,6 +168,7 @@ static bool define_python_frame(struct recording_stacks *all, const struct recor
     if (fields[3] && (strstr(file, "/kintsu/_") || strstr(file, "/kintsu/boot/"))) return true;
     bool is_installed = strstr(file, "/site-packages/") || strstr(file, "/dist-packages/");
     enum frame_kind kind = fields[3] ? FRAME_PLUMBING : is_installed ? FRAME_LIBRARY : FRAME_USER;
+    if (strcmp(file, RECORD_MODULE_PATH_FILE) == 0) kind = FRAME_MODULE_PATH;
     return add_line(all, file, text_of(all, fields[1]),
                     fields[2] > UINT32_MAX ? 0 : (uint32_t)fields[2], kind);
 }
@@ -297,6 +298,19 @@ bool recording_stack(const struct recording_stacks *all, const struct record *re
     if (number > all->stacks.count) return undefined(all, record);
     *stack = number ? all->stacks.items[number - 1] : STACK_NONE;
     return true;
+}
+
+const char *recording_text(const struct recording_stacks *all, const struct record *record,
+                           uint64_t number) {
+    if (number <= all->texts.count) return text_of(all, number);
+    (void)undefined(all, record);
+    return NULL;
+}
+
+/* A script that calls PyTorch's compiled functions shows no frame of PyTorch's. */
+enum program recording_stacks_program(const struct recording_stacks *all) {
+    return all->saw_pytorch || (all->saw_python && !all->saw_cupy) ? PROGRAM_PYTORCH
+                                                                   : PROGRAM_OTHER;
 }
 
 void recording_stacks_destroy(struct recording_stacks *all) {

@@ -33,6 +33,13 @@ bool recording_stacks_define(struct recording_stacks *all, const struct record *
 bool recording_stack(const struct recording_stacks *all, const struct record *record,
                      uint64_t number, uint32_t *stack);
 
+/* Likewise its text. NULL on failure. */
+const char *recording_text(const struct recording_stacks *all, const struct record *record,
+                           uint64_t number);
+
+/* By the frames so far. */
+enum program recording_stacks_program(const struct recording_stacks *all);
+
 void recording_stacks_destroy(struct recording_stacks *all);
 
 #endif

@@ -4,7 +4,7 @@
 
 enum {
     MAX_RECORD_BYTES = 3 + RECORD_MAX_PAYLOAD,
-    MAX_NAMED_FIELDS = 9,
+    MAX_NAMED_FIELDS = 10,
     SEARCHED_BYTES = 4 << 20 /* For data beyond zeros. */
 };
 

@@ -24,7 +24,7 @@
     X(alloc) X(free_requested) X(free_completed) X(oom) X(stream) X(segment_alloc)                 \
     X(segment_free) X(segment_map) X(segment_unmap) X(time_us) X(device_free) X(stage) X(END)      \
     X(external_annotations) X(allocator_settings) X(max_split_size) X(kintsu) X(version)           \
-    X(devices) X(total) X(cap) X(samples) X(backend)
+    X(devices) X(total) X(cap) X(samples) X(backend) X(holders) X(graph_bytes)
 // clang-format on
 
 #define DECLARE_WORD(word) data_value word;
@@ -293,7 +293,9 @@ static bool read_watched(struct reader *reader, data_value record) {
     const data_value *devices = records_of(reader, FIELD(record, devices), &count);
     for (uint32_t i = 0; i < count; i++)
         if (!read_watched_device(reader, devices[i])) return false;
-    return true;
+    const char *holders = data_string(&reader->data, FIELD(record, holders));
+    return !holders || builder_holders(reader->builder, holders,
+                                       number_or(reader, FIELD(record, graph_bytes), 0));
 }
 
 /* ---- The whole ---- */

@@ -16,6 +16,9 @@ void site_put_json(struct writer to, const struct stacks *stacks, const struct s
         put_code_line(put_object(to, "library"), stacks, site->library);
     else
         put_null(to, "library");
+    struct package_name package = package_of(stacks, site->library);
+    put_text(to, "package", *package.text ? package.text : NULL);
+    put_text(to, "module", site->module_path ? stacks_text(stacks, site->module_path) : NULL);
 }
 
 void sheet_put_json(struct writer to, const struct device_sheet *sheet, bool has_segments) {
@@ -60,6 +63,20 @@ static void put_peak(struct writer to, const struct analysis *analysis) {
     put_text(to, "at", moments[analysis->when]);
     put_count_if(to, "failed_request", analysis->when == AT_FAILURE,
                  analysis->device->failure.bytes);
+    uint32_t failed_stack = analysis->device->failure.stack;
+    if (analysis->when == AT_FAILURE)
+        site_put_json(put_object(to, "failed_at"), stacks,
+                      &stacks->sites.items[stacks->list.items[failed_stack].site]);
+    else
+        put_null(to, "failed_at");
+    if (analysis->spike.step) {
+        struct writer spike = put_object(to, "spike");
+        put_count(spike, "step", analysis->spike.step);
+        put_count(spike, "bytes", analysis->spike.need);
+        put_count(spike, "usual_bytes", analysis->spike.usual);
+    } else {
+        put_null(to, "spike");
+    }
     sheet_put_json(put_object(to, "sheet"), &analysis->sheet_then, analysis->device->has_segments);
     if (!analysis->second_set.older_bytes) {
         put_null(to, "second_set");
@@ -82,6 +99,8 @@ static void put_details(struct writer to, const struct analysis *analysis, enum 
         put_count_if(to, "leaking_steps", has_steps, analysis->leaking_steps);
         put_count_if(to, "steps_left", has_steps && analysis->capacity != 0,
                      steps_until(&analysis->forecast, analysis->capacity));
+    } else if (kind == FINDING_HOST) {
+        put_count_if(to, "bytes_per_step", analysis->host_per_step != 0, analysis->host_per_step);
     } else if (kind == FINDING_FRAGMENTATION) {
         put_holes(put_array(to, "holes"), analysis);
     } else if (kind == FINDING_OUTSIDE) {
@@ -177,6 +196,8 @@ void device_put_json(struct writer devices, struct writer findings,
     put_count(to, "blocks", device->sheet.blocks);
     put_count(to, "events", device->events.count);
     put_count(to, "steps", analysis->steps_are_samples ? 0 : analysis->steps.count);
+    put_text(to, "holders",
+             analysis->snapshot->holders.count ? analysis->snapshot->holders.items : NULL);
     struct writer notes = put_array(to, "notes");
     for (uint32_t i = 0; i < analysis->snapshot->note_count; i++)
         put_text(notes, NULL,

@@ -16,6 +16,7 @@ static const char *remedy(const struct snapshot *snapshot, enum finding_kind kin
         [FINDING_FRAGMENTATION] =
             "Allocate those blocks before the rest, or give them a pool of their own.",
         [FINDING_LEAK] = "Look for a path that misses their free, or a container that keeps them.",
+        [FINDING_HOST] = "Look for a container that keeps something from each step.",
         [FINDING_SPILL] = "To stay on the GPU, work on less at a time.",
         [FINDING_OUTSIDE] =
             "Look for another library's pool, or plans, handles or graphs made in the loop.",
@@ -29,6 +30,8 @@ static const char *remedy(const struct snapshot *snapshot, enum finding_kind kin
     static const char *const in_pytorch[FINDING_KINDS] = {
         [FINDING_LEAK] =
             "Look for what keeps these: a list, a hook, or a sum without .item() or .detach().",
+        [FINDING_HOST] =
+            "Look for a loss that is kept without .item(), or a list of results on the CPU.",
         [FINDING_SPILL] = "To stay on the GPU, shrink the batch, or checkpoint activations.",
         [FINDING_CARRY_OVER] =
             "Delete the last step's outputs before the next begins, or keep only what you need.",
@@ -71,6 +74,13 @@ void site_print_text(FILE *to, const struct stacks *stacks, const struct site *s
     if (user) print_code_line(to, stacks, site->user, true);
     if (user && library) SAY(", through ");
     if (library) print_code_line(to, stacks, site->library, !user);
+    struct package_name package = package_of(stacks, site->library);
+    bool names_package = user && *package.text && strcmp(package.text, "torch") != 0;
+    if (names_package) SAY(" (%s", printable(package.text, FOR_TERMINAL).text);
+    if (site->module_path)
+        SAY("%s%s", names_package ? ", " : " (",
+            printable(stacks_text(stacks, site->module_path), FOR_TERMINAL).text);
+    if (names_package || site->module_path) SAY(")");
 }
 
 static void print_holders(FILE *to, const struct stacks *stacks, const struct finding *finding,
@@ -96,11 +106,17 @@ static void print_leak(FILE *to, const struct analysis *analysis, uint64_t bytes
             analysis->findings[FINDING_LEAK].count);
         return;
     }
+    if (analysis->leak_is_earlier_run) {
+        SAY("Leak: %s of an earlier run was still live when step %" PRIu32 " began another.\n",
+            units(bytes).text, analysis->second_set.newer_step);
+        return;
+    }
     uint64_t at_that_rate = analysis->leak_per_step * analysis->steps.count;
     bool was_steady = gap_between(at_that_rate, bytes) <= bytes / 10;
     bool in_bursts = analysis->leak_piles_up && times > 1 && times < analysis->steps.count / 2;
     if (in_bursts)
-        SAY("Leak: %s at a time, %" PRIu32 " times", units(bytes / times).text, times);
+        SAY("Leak: %s at a time, %" PRIu32 " times",
+            units(analysis->leak_per_set ? analysis->leak_per_set : bytes / times).text, times);
     else if (was_steady)
         SAY("Leak: %s a step", units(analysis->leak_per_step).text);
     if (in_bursts || was_steady)
@@ -142,14 +158,20 @@ static void print_headline(FILE *to, const struct analysis *analysis, enum findi
         SAY("Fragmentation: %s is free between blocks, in holes of at most %s. They are pinned "
             "by:\n",
             size.text, units(analysis->holes[0].bytes).text);
+    else if (kind == FINDING_HOST && analysis->host_per_step)
+        SAY("Host growth: the process takes %s more of the host's memory in each step, and %s so "
+            "far.\n",
+            units(analysis->host_per_step).text, size.text);
+    else if (kind == FINDING_HOST)
+        SAY("Host growth: autograd's graphs are piling up, and take at least %s of the host's "
+            "memory.\n",
+            size.text);
     else if (kind == FINDING_SPILL)
         SAY("Spill: up to %s was in the host's memory, which this report counts as reserved:\n",
             size.text);
     else if (kind == FINDING_OUTSIDE)
-        SAY("Growth outside the allocator: %s in %" PRIu64 " s, %s.\n", size.text,
-            analysis->outside.seconds,
-            analysis->outside.own_process ? "in this process"
-                                          : "in this process or in another on the GPU");
+        SAY("Growth outside the allocator: %s in %" PRIu64 " s, in this process.\n", size.text,
+            analysis->outside.seconds);
     else if (kind == FINDING_STRANDED)
         SAY("Stranded: %s is idle in %s%s. It was fetched by:\n", size.text,
             !analysis->stranded_in_pools ? "other streams' caches"
@@ -195,19 +217,58 @@ static void print_second_set(FILE *to, const struct analysis *analysis) {
             : "free it before the next.");
 }
 
+static void print_failed_line(FILE *to, const struct analysis *analysis) {
+    const struct stacks *stacks = &analysis->snapshot->stacks;
+    uint32_t stack = analysis->device->failure.stack;
+    SAY("That request came from ");
+    site_print_text(to, stacks, &stacks->sites.items[stacks->list.items[stack].site]);
+    SAY("\n");
+}
+
+static void print_spike(FILE *to, const struct analysis *analysis) {
+    SAY("Step %" PRIu32 " needed %s%s, and nine in ten of the other steps at most %s.\n"
+        "Cap or split the largest inputs, or let `kintsu run --spill` take such a step.\n",
+        analysis->spike.step, analysis->when == AT_FAILURE ? "at least " : "",
+        units(analysis->spike.need).text, units(analysis->spike.usual).text);
+}
+
+/* Only where something has stayed that should not have. */
+static void print_variables(FILE *to, const struct analysis *analysis) {
+    const struct snapshot *snapshot = analysis->snapshot;
+    if (!snapshot->holders.count ||
+        !(has_finding(analysis, FINDING_LEAK) || snapshot->graph_bytes ||
+          analysis->second_set.older_bytes || analysis->when == AT_FAILURE))
+        return;
+    SAY("\n");
+    for (const char *rest = snapshot->holders.items; *rest;) {
+        char line[STACKS_MAX_NAME];
+        int length = (int)strcspn(rest, "\n");
+        (void)snprintf(line, sizeof line, "%.*s", length, rest);
+        SAY("%s\n", printable(line, FOR_TERMINAL).text);
+        rest += length + (rest[length] != '\0');
+    }
+}
+
 static void print_finding(FILE *to, const struct device_report *report, enum finding_kind kind,
                           bool alone) {
     const struct analysis *analysis = &report->analysis;
     alone &= !report->split.is_known;
     SAY("\n");
     print_headline(to, analysis, kind);
+    bool names_request = kind == FINDING_PEAK && analysis->when == AT_FAILURE &&
+                         analysis->device->failure.stack != STACK_NONE;
+    uint32_t lines = kind != FINDING_PEAK ? 3 : alone ? 6 : 4;
     print_holders(to, &analysis->snapshot->stacks, &analysis->findings[kind],
-                  kind != FINDING_PEAK ? 3
-                  : alone              ? 6
-                                       : 4);
+                  lines - names_request);
     if (kind == FINDING_FRAGMENTATION) print_fits(to, analysis);
-    if (kind == FINDING_PEAK && analysis->second_set.older_bytes)
+    if (names_request) print_failed_line(to, analysis);
+    if (kind == FINDING_LEAK && analysis->leak_is_earlier_run)
+        SAY("Delete that run's optimizer and model, and whatever refers to them.\n");
+    else if (kind == FINDING_PEAK && analysis->second_set.older_bytes &&
+             !analysis->leak_is_earlier_run)
         print_second_set(to, analysis);
+    else if (kind == FINDING_PEAK && analysis->spike.step)
+        print_spike(to, analysis);
     else if (kind == FINDING_CHURN && analysis->churn_is_at_limit && analysis->capacity)
         SAY("The job is at its limit, where that is the price of going on. See the replays "
             "below.\n");
@@ -250,6 +311,8 @@ static void print_verdict(FILE *to, const struct device_report *report) {
         SAY(too_large  ? "the request alone is too large"
             : any_live ? "live memory is what fills it"
                        : "nothing was live, so the request is too large for what was free");
+    else if (!found && analysis->second_set.older_bytes)
+        SAY("%s may be left from an earlier run", units(analysis->second_set.older_bytes).text);
     else if (!found && analysis->steps_are_samples)
         SAY("no leak%s in %" PRIu32 " allocations, which form no steps",
             is_tight ? " and no fragmentation" : "", device_allocations(analysis->device));
@@ -304,14 +367,22 @@ static void print_caveats(FILE *to, const struct analysis *analysis) {
                     analysis->capacity >
                         analysis->sheet_judged.reserved + device->failure.bytes + NOTABLE_BYTES;
     bool is_short = device->has_history && !analysis->steps.count && analysis->when != AT_FAILURE;
+    bool device_filled = analysis->outside.bytes && !analysis->outside.own_process;
     if (!device->has_history || device->starts_late || survived || had_room || is_short ||
-        snapshot->note_count)
+        device_filled || snapshot->note_count)
         SAY("\n");
     if (had_room)
         SAY("With %s to use, that request would have passed. The job had a lower cap, or "
             "something else held the rest.\n",
             units(analysis->capacity).text);
-    if (!device->has_history && !is_pytorch(snapshot))
+    if (device_filled)
+        SAY("The rest of the GPU grew by %s in %" PRIu64 " s, perhaps in another process. "
+            "`kintsu doctor --watch PID` tells which.\n",
+            units(analysis->outside.bytes).text, analysis->outside.seconds);
+    if (snapshot->has_only_survivors)
+        SAY("A running job shows only its live blocks. For its peak and the variables that hold "
+            "them,\nadd --record FILE to `kintsu run`.\n");
+    else if (!device->has_history && !is_pytorch(snapshot))
         SAY("It has no history: nothing was allocated or freed while it was being recorded.\n");
     else if (!device->has_history && ran_on_kintsu(snapshot))
         SAY("It has no history. To see the peak and the lines behind it, call kintsu.record(FILE) "
@@ -337,6 +408,7 @@ void device_print_text(FILE *to, const struct device_report *report) {
     print_verdict(to, report);
     bool alone = true;
     for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++) {
+        if (kind == FINDING_SPILL) print_variables(to, analysis);
         if (!has_finding(analysis, kind)) continue;
         print_finding(to, report, kind, alone);
         alone = false;

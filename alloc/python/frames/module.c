@@ -1,5 +1,5 @@
 /* kintsu._frames. Addresses cross as integers, since the rest of the package uses ctypes. */
-#include <Python.h>
+#include "module_paths.h" /* Python's headers come first. */
 
 #include "referrers.h"
 #include "sites.h"
@@ -37,6 +37,8 @@ static PyMethodDef methods[] = {
     {"add_rule", add_rule, METH_VARARGS, NULL},
     {"source", source, METH_NOARGS, NULL},
     {"lines", lines, METH_O, NULL},
+    {"set_module_call", set_module_call, METH_O, NULL},
+    {"set_module_path", set_module_path, METH_VARARGS, NULL},
     {"referrers", find_referrers, METH_VARARGS, NULL},
     {"variable", read_variable, METH_VARARGS, NULL},
     {"attributes", read_attributes, METH_O, NULL},

@@ -1,6 +1,4 @@
-#include "walk.h" /* Python's headers come first. */
-
-#include "sites.h"
+#include "module_paths.h" /* Python's headers come first. */
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -130,6 +128,18 @@ static const char *base_name(const char *file) {
     return slash ? slash + 1 : file;
 }
 
+/* As " (transformers, layers.*.mlp)", or empty. */
+static void describe_within(const char *file, const struct line *path, char *text, size_t size) {
+    const char *package = "";
+    for (const char *found = file; (found = strstr(found, "-packages/")); package = found)
+        found += strlen("-packages/");
+    int length = strchr(package, '/') ? (int)strcspn(package, "/") : 0;
+    *text = '\0';
+    if (length || path)
+        (void)snprintf(text, size, " (%.*s%s%s)", length, package, length && path ? ", " : "",
+                       path ? path->function : "");
+}
+
 static const struct site *site_of(const struct stack *stack) {
     int user = innermost(stack, RANK_USER);
     int library = innermost(stack, RANK_LIBRARY);
@@ -139,14 +149,18 @@ static const struct site *site_of(const struct stack *stack) {
     const struct line *second =
         library < user && user < stack->depth ? stack->lines[library] : NULL;
     uint64_t key = mix(mix(2, first->key), second ? second->key : 0);
+    if (stack->path) key = mix(key, stack->path->key);
     const struct site *known = find(key);
     if (known) return known;
     char *text;
+    char within[2 * MAX_NAME_BYTES];
+    describe_within(second ? second->file : "", stack->path, within, sizeof within);
     if (site_count == MAX_SITES ||
-        (second
-             ? asprintf(&text, "%s:%d in %s, through %s:%d in %s", first->file, first->number,
-                        first->function, base_name(second->file), second->number, second->function)
-             : asprintf(&text, "%s:%d in %s", first->file, first->number, first->function)) < 0)
+        (second ? asprintf(&text, "%s:%d in %s, through %s:%d in %s%s", first->file, first->number,
+                           first->function, base_name(second->file), second->number,
+                           second->function, within)
+                : asprintf(&text, "%s:%d in %s%s", first->file, first->number, first->function,
+                           within)) < 0)
         return &no_room;
     struct site *site = &sites[site_count++];
     *site = (struct site){key, text};
@@ -158,35 +172,56 @@ static bool has_room(void) {
     return record_count + MAX_DEPTH + 2 < SLOTS / 2;
 }
 
-static const struct stack *add_stack(uint64_t key, const struct call *calls, int depth) {
+static bool wants_path(const struct stack *stack, const struct call *calls) {
+    int user = innermost(stack, RANK_USER);
+    int call = 0;
+    while (call < user && !is_module_call(calls[call]))
+        call++;
+    return call < user && innermost(stack, RANK_LIBRARY) < user;
+}
+
+static const struct stack *add_stack(uint64_t key, const struct line *path,
+                                     const struct call *calls, int depth) {
     const struct stack *known = find(key);
     if (known || !has_room()) return known;
     struct stack *stack = malloc(sizeof *stack + (size_t)depth * sizeof(struct line *));
     if (!stack) return NULL;
-    *stack = (struct stack){.key = key, .depth = depth};
+    *stack = (struct stack){.key = key, .path = path, .depth = depth};
     for (int i = 0; i < depth; i++) {
         stack->lines[i] = line_of(calls[i]);
         if (stack->lines[i]) continue;
         free(stack);
         return NULL;
     }
+    stack->wants_path = wants_path(stack, calls);
     stack->site = site_of(stack);
     publish(&stack->key);
     return stack;
 }
 
-static __attribute__((noinline)) void locate_anew(python_frame *frame, uint64_t key,
-                                                  const void **site, const void **stack_out) {
+static __attribute__((noinline)) const struct stack *
+locate_anew(python_frame *frame, uint64_t key, const struct line *path, const void **site) {
     struct call calls[MAX_DEPTH];
     int depth = walk_frames(frame, calls, MAX_DEPTH);
     const struct stack *stack = NULL;
     if (depth && has_room()) {
         (void)pthread_mutex_lock(&mutex);
-        stack = add_stack(key, calls, depth);
+        stack = add_stack(key, path, calls, depth);
         (void)pthread_mutex_unlock(&mutex);
     }
-    *site = stack ? stack->site : depth ? &no_room : &no_frames;
-    *stack_out = stack;
+    *site = depth ? &no_room : &no_frames;
+    return stack;
+}
+
+static __attribute__((noinline)) const struct stack *with_path(python_frame *frame,
+                                                               const struct stack *plain) {
+    const struct line *path = module_path_at(frame);
+    if (!path) return plain;
+    uint64_t key = mix(plain->key, path->key);
+    const void *unused;
+    const struct stack *stack = find(key);
+    if (!stack) stack = locate_anew(frame, key, path, &unused);
+    return stack ? stack : plain;
 }
 
 static void locate(const void **site, const void **stack_out) {
@@ -195,10 +230,8 @@ static void locate(const void **site, const void **stack_out) {
     if (!frame) return;
     uint64_t key = hash_frames(frame, MAX_DEPTH);
     const struct stack *stack = find(key);
-    if (!stack) {
-        locate_anew(frame, key, site, stack_out);
-        return;
-    }
+    if (!stack && !(stack = locate_anew(frame, key, NULL, site))) return;
+    if (stack->wants_path) stack = with_path(frame, stack);
     *site = stack->site;
     *stack_out = stack;
 }
@@ -211,8 +244,9 @@ static const char *describe(const void *site) {
 
 static bool read_frame(const void *whole, uint32_t index, kintsu_frame *frame) {
     const struct stack *stack = whole;
-    if (index >= (uint32_t)stack->depth) return false;
-    const struct line *line = stack->lines[index];
+    uint32_t paths = stack->path != NULL;
+    if (index >= (uint32_t)stack->depth + paths) return false;
+    const struct line *line = index < paths ? stack->path : stack->lines[index - paths];
     *frame =
         (kintsu_frame){line->key, line->file, line->function,
                        line->number < 0 ? 0 : (uint32_t)line->number, line->rank == RANK_PLUMBING};

@@ -20,6 +20,9 @@ struct line {
 struct stack {
     uint64_t key;
     const struct site *site;
+    /* A library calls a module inside the user's line. Each path then has a stack of its own. */
+    bool wants_path;
+    const struct line *path;
     int depth;
     const struct line *lines[]; /* Innermost first. */
 };

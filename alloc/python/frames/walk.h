@@ -57,6 +57,14 @@ typedef _PyInterpreterFrame python_frame;
 #define HAS_CODE(frame) true
 #endif
 
+#if PY_VERSION_HEX >= 0x030e0000
+#define FIRST_ARGUMENT_OF(frame) PyStackRef_AsPyObjectBorrow((frame)->localsplus[0])
+#elif PY_VERSION_HEX >= 0x030b0000
+#define FIRST_ARGUMENT_OF(frame) ((frame)->localsplus[0])
+#else
+#define FIRST_ARGUMENT_OF(frame) ((frame)->f_localsplus[0])
+#endif
+
 /* NULL if the thread has none. */
 static inline python_frame *innermost_frame(void) {
     PyThreadState *thread = PyGILState_GetThisThreadState();

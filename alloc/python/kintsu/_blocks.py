@@ -36,7 +36,7 @@ class Block:
     step: int
     """How many steps had been marked when it was allocated."""
     where: str
-    """The user's innermost line, and the library's line inside that."""
+    """The user's innermost line, and inside that the library's line, package and module."""
     _stack: int | tuple[Frame, ...] = field(repr=False)
     spilled: bool = field(default=False, repr=False)
     """Whether it is in the host's memory, under the option `spill`."""
@@ -151,6 +151,9 @@ def _describe_stack(stack: tuple[Frame, ...]) -> str:
     if ranks[index] == USER and LIBRARY in ranks[:index]:
         file, line, function = stack[ranks.index(LIBRARY)]
         text += f", through {Path(file).name}:{line} in {function}"
+        _, is_installed, below = file.rpartition("-packages/")
+        if is_installed and "/" in below:
+            text += f" ({below.partition('/')[0]})"
     return _cells.name_in(text)
 
 

@@ -1,10 +1,16 @@
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 def add_rule(text: bytes, rank: int, /) -> None: ...
 def source() -> int: ...
 def lines(stack: int, /) -> tuple[tuple[str, int, str], ...]: ...
+def set_module_call(code: CodeType, /) -> None:
+    """The method through which modules are called. Its `self` must be no closure's variable."""
+
+def set_module_path(address: int, path: bytes, /) -> None:
+    """An empty path forgets the module."""
+
 def referrers(
     stops: list[object],
     every_object: list[object],

@@ -9,8 +9,10 @@ import warnings
 from typing import Any
 
 from . import _cupy, _spill
+from ._annotate import annotate_recordings
 from ._blocks import record_lines
 from ._library import PACKAGE, configure
+from ._module_paths import note_module_paths
 from ._neighbours import meet_neighbours
 from ._steps import mark_optimizer_steps
 from ._why.at_failure import explain_uncaught_failures
@@ -76,8 +78,10 @@ def switch(plain: bool = False) -> str | None:
         if not obstacle:
             meet_neighbours()
             record_lines()
+            note_module_paths()
             mark_optimizer_steps()
             explain_uncaught_failures()
+            annotate_recordings()
             _pass_on_to_children(plain)
         return obstacle
 

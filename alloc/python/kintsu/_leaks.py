@@ -13,9 +13,9 @@ from ._blocks import Block, Holder, blocks_between, count_text, holders, holders
 from ._html import Preformatted
 from ._install import require_in_use
 from ._library import lib
+from ._why.answer import NODE_BYTES
 
 MIN_STEPS = 5
-NODE_BYTES = 512  # The least that one of autograd's nodes takes on the host.
 
 
 class Generation(Preformatted):

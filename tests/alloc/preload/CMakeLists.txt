@@ -69,7 +69,7 @@ target_compile_options(leak_with_header PRIVATE "SHELL:-include kintsu/cuda_comp
 target_link_libraries(leak_with_header PRIVATE kintsu)
 
 find_package(Python3 COMPONENTS Interpreter REQUIRED)
-foreach(name test_preload test_real_programs)
+foreach(name test_preload test_real_programs test_top)
   add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
   # Some fill the GPU, and some count its free bytes.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT KINTSU_BUILD=${PROJECT_BINARY_DIR}

@@ -28,7 +28,7 @@ def line_of(file, mark):
 
 def served(ended):
     """Allocations, summed over all the processes that printed a summary."""
-    return sum(map(int, re.findall(r"^kintsu: served (\d+) allocation", ended.stderr, re.M)))
+    return sum(map(int, re.findall(r"and kintsu served (\d+) allocation", ended.stderr)))
 
 
 def leaks(ended):

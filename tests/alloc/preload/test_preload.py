@@ -54,14 +54,14 @@ class CannotTell(Case):
                 ended = self.execute(*RUN, SCENARIOS, name)
                 self.assertEqual(ended.stdout, bare.stdout)
                 self.assertEqual(served(ended), count, ended.stderr)
-                found = re.findall(r"left (\d+) allocation", ended.stderr)
+                found = re.findall(r"It left (\d+) to CUDA", ended.stderr)
                 self.assertEqual(sum(map(int, found)), left, ended.stderr)
 
     def test_threads_allocate_beside_one_that_captures(self):
         self.execute(SCENARIOS, "threads")
         ended = self.execute(*RUN, SCENARIOS, "threads")
         self.assertGreater(served(ended), 100)
-        self.assertIn("every block was freed", ended.stderr)
+        self.assertEqual(ended.stderr.count("\n"), 1, ended.stderr)
 
     def test_races_and_the_ends_of_contexts(self):
         races, stand_in = PROGRAMS / "races", {"LD_LIBRARY_PATH": str(PROGRAMS / "fake")}
@@ -178,13 +178,17 @@ class Summary(Case):
         self.assertRegex(
             ended.stderr, r"peaked at 405.00 MiB requested and 4[01]\d.00 MiB reserved"
         )
-        self.assertIn("served 401 allocations and 201 frees", ended.stderr)
+        self.assertIn("and kintsu served 401 allocations\n", ended.stderr)
         self.assertIn("200 blocks with 400.00 MiB were never freed", ended.stderr)
         self.assertEqual(leaks(ended), {at("kept"): 200})
 
-    def test_it_counts_the_calls_that_were_saved(self):
-        ended = self.execute(*RUN, JOBS, "same_depth")
-        self.assertIn("0 frees with 3 calls to the driver, which saved 147\n", ended.stderr)
+    def test_with_nothing_to_act_on_it_is_one_line_that_names_the_rank(self):
+        ended = self.execute(*RUN, SCENARIOS, "pitches", RANK="3", WORLD_SIZE="4")
+        self.assertRegex(
+            ended.stderr,
+            r"\Akintsu: scenarios \(\d+, rank 3\) peaked at .* on device 0, "
+            r"and kintsu served 4 allocations\n\Z",
+        )
 
     def test_what_only_a_reset_freed_is_a_leak(self):
         self.assertEqual(leaks(self.execute(*RUN, JOBS, "leak_and_reset")), {at("reset"): 1})
@@ -226,7 +230,7 @@ class Spilling(Case):
         self.assertIn("spilled 3 blocks of device 0 to the host: up to 60.00 MiB", ended.stderr)
         self.assertIn("the job must need 60.00 MiB less at its peak", ended.stderr)
         self.assertEqual(leaks(ended), {at("overflow"): 3})
-        self.assertIn("every block was freed", ended.stderr)
+        self.assertNotIn("never freed", ended.stderr)
 
     def test_a_size_after_the_flag_is_not_taken_for_the_program(self):
         show = "sh", "-c", "echo $KINTSU_CONF"

@@ -69,7 +69,7 @@ class SameOutput(Case):
         self.compare(SHARED, "thrust", "cublas", "cusolver", "cufft", "runtime")
 
     def test_the_runtimes_own_calls(self):
-        self.assertIn("left 1 allocation to CUDA", self.compare(STATIC, "runtime").stderr)
+        self.assertIn("It left 1 to CUDA", self.compare(STATIC, "runtime").stderr)
 
     def test_cuda_finds_room_in_what_kintsu_has_cached(self):
         self.compare(STATIC, "all_memory")

@@ -55,7 +55,7 @@ def test_a_line_in_a_library_is_named_behind_the_users():
         where = next_line()
         kept = library["größe"]()
     assert scope.survivors[0].address == kept.data_ptr()
-    assert scope.survivors[0].where == f"{where}, through 🙂.py:3 in größe"
+    assert scope.survivors[0].where == f"{where}, through 🙂.py:3 in größe (模型)"
 
 
 def test_code_that_reuses_an_address_gets_its_own_line():

@@ -68,7 +68,7 @@ def test_forked_workers_can_drop_tensors_and_leave_ours_alone():
 def test_a_clean_exit_with_everything_alive():
     ended = on_kintsu(PROGRAMS / "exit_alive.py", status=7)
     assert ended.stdout == "kintsu\n"
-    assert re.fullmatch(r"(kintsu: .* peaked at .*\nkintsu: served .*\n)?", ended.stderr)
+    assert re.fullmatch(r"(kintsu: .* peaked at .*, and kintsu served .*\n)?", ended.stderr)
 
 
 @pytest.mark.gpu

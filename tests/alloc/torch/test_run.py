@@ -49,7 +49,7 @@ print(torch.cuda.mem_get_info()[0] - free < 512 << 20)
     ended = on_kintsu("-c", code)
     assert ended.stdout == "576 576\nTrue\n"
     assert "peaked at 512.00 MiB requested" in ended.stderr
-    assert "served 1 allocation through the Python package" in ended.stderr
+    assert "served 1 allocation (1 through the Python package)" in ended.stderr
 
 
 @pytest.mark.gpu

@@ -1,7 +1,7 @@
 """What `kintsu record` does inside each Python of a job.
 
 boot/sitecustomize.py loads this folder as a package of its own, in whichever Python the job uses.
-So it suits Python 3.8 and PyTorch 2.1, and imports nothing else of kintsu's. Until PyTorch starts
+So it suits Python 3.8 and PyTorch 2.1, and needs nothing else of kintsu's. Until PyTorch starts
 CUDA there is no thread and no signal handler, and most of these modules are not even imported.
 """
 

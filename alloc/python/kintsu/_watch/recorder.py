@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from .files import Files, rank
 from .history import History
+from .holders import Holders
 from .messages import report_line, say
 from .samples import Sampler
 from .settings import Settings
@@ -57,6 +58,7 @@ class Recorder:
         self._torch, self._history, self._settings = torch, history, settings
         self._files = Files(settings)
         self._sampler = Sampler(torch)
+        self._holders = Holders(torch)
         self._pid = os.getpid()
         self._open = True
         self._strongest = 0  # In _REASONS, of the main file.
@@ -221,5 +223,7 @@ class Recorder:
             "rank": rank(),
             "torch": str(self._torch.__version__),
             "devices": self._sampler.devices(),
+            "holders": self._holders.text,
+            "graph_bytes": self._holders.graph_bytes,
         }
         return snapshot

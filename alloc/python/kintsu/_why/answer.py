@@ -8,6 +8,7 @@ from .._blocks import Block, count_text, holders, size_text
 from .._html import Preformatted
 
 SHOWN_NAMES = 4
+NODE_BYTES = 512  # The least that one of autograd's nodes takes on the host.
 
 
 class Chain(NamedTuple):
@@ -57,7 +58,7 @@ class Hold:
         rows = [(chain.size, chain.text) for chain in self.chains if chain.text not in bare]
         if not self.names:
             rows = [(each.size, f"from {each.where}") for each in holders(self.blocks)[:3]]
-        lines = [f"{size_text(size):>12}  {text}" for size, text in rows]
+        lines = [f"{size_text(size):>12}  {text}" for size, text in dict.fromkeys(rows)]
         if self.graph_steps > 1:
             lines.append(f"{'':12}  {self.graph_text()}")
         head = f"{size_text(self.size) if self.size else 'A graph'} {self._who(is_whole)}"

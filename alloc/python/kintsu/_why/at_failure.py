@@ -9,9 +9,10 @@ import traceback
 from types import FrameType, TracebackType
 
 from .._blocks import live_blocks
+from .._library import lib
 from . import obstacle, search
 
-SHOWN = 5
+SHOWN, RECORDED = 5, 2
 
 
 def _failed_frames(error: BaseException | None) -> list[FrameType]:
@@ -32,8 +33,11 @@ def explain_uncaught_failures() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         earlier(kind, error, trace)
         if (frames := _failed_frames(error)) and not obstacle():
-            lines = search(live_blocks(), frames).lines(SHOWN)
-            if lines:
+            answer = search(live_blocks(), frames)
+            if lines := answer.lines(SHOWN):
                 print("kintsu: who holds the memory:", *lines, sep="\n", file=sys.stderr)
+                head = "When memory ran out, these variables held it:"
+                text = "\n".join([head, *answer.lines(RECORDED)])
+                lib.kintsu_framework_record_holders(text.encode(errors="replace"), 0)
 
     sys.excepthook = hook

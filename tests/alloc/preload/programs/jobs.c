@@ -128,6 +128,21 @@ static void signalled(void) {
     (void)getchar();
 }
 
+/* Leaks one more block for each line of its input, beside a worker that has no GPU. */
+static void watched(void) {
+    CUdeviceptr kept;
+    (void)use_primary(0);
+    MUST(cuMemAlloc(&kept, 30 * MIB)); /* @weights */
+    int ends[2];
+    GIVES(pipe(ends), 0);
+    if (!fork()) _exit(close(ends[1]) || read(ends[0], &kept, 1));
+    do {
+        MUST(cuMemAlloc(&kept, 2 * MIB)); /* @watched */
+        printf("%d\n", getpid());
+        (void)fflush(stdout);
+    } while (getchar() == '\n');
+}
+
 static void data_in_stderr(void) {
     leak_and_reset();
     (void)close(STDERR_FILENO);
@@ -196,6 +211,7 @@ int main(int argc, char **argv) {
         NAMED(many_sites),     NAMED(fill),           NAMED(in_created_context),
         NAMED(status_3),       NAMED(terminated),     NAMED(signalled),
         NAMED(data_in_stderr), NAMED(share),          NAMED(receive),
-        NAMED(forks_a_worker), NAMED(overflow),       NAMED(take_what_is_free)};
+        NAMED(forks_a_worker), NAMED(overflow),       NAMED(take_what_is_free),
+        NAMED(watched)};
     return run_scenario(jobs, COUNT_OF(jobs), argc > 1 ? argv[1] : NULL);
 }
