@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,10 @@
 
 #define MARGIN_PERCENT 10
 #define LEAST_MARGIN (2 * GIB)
+
+/* See own_shared_kib. A data loader's batches come and go by up to the second. */
+#define SHARED_CREDIT_KIB (16 * KIB)
+#define SHARED_SWING_KIB (256 * KIB)
 
 /* What is wanted stands in the first 4 KiB of each file. A newline comes before the first line. */
 struct text {
@@ -103,15 +108,32 @@ uint64_t host_room_margin(uint64_t capacity) {
     return min_u64(max_u64(percent_of(capacity, MARGIN_PERCENT), LEAST_MARGIN), capacity / 2);
 }
 
-uint64_t host_room_own_bytes(void) {
+/* Shared memory that was there already, such as a dataset, becomes the process's as it is read. So
+ * a rise counts only as far as the machine has lately reached a new height too. Looks that overlap
+ * can at worst miscount one rise. */
+static uint64_t own_shared_kib(uint64_t resident, uint64_t on_machine) {
+    static _Atomic uint64_t before, left_out, height, credit;
+    if (!on_machine) return resident;
+    uint64_t rise = excess(resident, before);
+    uint64_t allowed = credit + excess(on_machine, height);
+    left_out = excess(left_out + excess(rise, allowed), excess(before, resident));
+    credit = min_u64(excess(allowed, rise), SHARED_CREDIT_KIB);
+    height = min_u64(max_u64(height, on_machine), on_machine + SHARED_SWING_KIB);
+    before = resident;
+    return excess(resident, left_out);
+}
+
+uint64_t host_room_own_bytes(const char *root) {
     ERRNO_KEPT;
     int cancel_state;
     struct text text;
     (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    const char *status = read_text(&text, "/proc/self", "status");
+    const char *status = read_text(&text, root, "proc/self/status");
+    uint64_t own = number_after(status, "\nRssAnon:", 0) + number_after(status, "\nVmSwap:", 0);
+    uint64_t shared = number_after(status, "\nRssShmem:", 0);
+    uint64_t on_machine = number_after(read_text(&text, root, "proc/meminfo"), "\nShmem:", 0);
     (void)pthread_setcancelstate(cancel_state, &cancel_state);
-    return KIB * (number_after(status, "\nRssAnon:", 0) + number_after(status, "\nRssShmem:", 0) +
-                  number_after(status, "\nVmSwap:", 0));
+    return KIB * (own + own_shared_kib(shared, on_machine));
 }
 
 /* Slurm comes last, since its one task may start many ranks. It writes "8(x2),4" for uneven nodes.

@@ -18,7 +18,7 @@ uint64_t host_room_margin(uint64_t capacity);
 
 /* What this process has of it: its own pages, swapped or not, and shared memory, which is how the
  * kernel counts CUDA's pinned buffers. Mapped files are left out. */
-uint64_t host_room_own_bytes(void);
+uint64_t host_room_own_bytes(const char *root);
 
 /* How many ranks of the job run on this machine, by the launcher's variables. At least 1. */
 uint64_t host_room_ranks(void);

@@ -23,7 +23,13 @@ struct holds {
     uint64_t quarantined_bytes, quarantined_count;
 };
 
+/* How many were live when steps ended. The older is from between a quarter and a half of those. */
+struct blocks_at_step {
+    uint64_t older, newer, latest;
+};
+
 struct counters {
+    struct blocks_at_step blocks_at_step;
     uint64_t out_of_memory_errors, waits, wait_timeouts;
     kintsu_sheet at_peak;
 };

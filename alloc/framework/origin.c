@@ -4,6 +4,7 @@
 #include "labels.h"
 #include "process/core.h"
 #include "record/recorder.h"
+#include "record/status.h"
 
 static _Atomic uint64_t last_serial, steps;
 
@@ -26,7 +27,7 @@ uint64_t kintsu_framework_last_serial(void) {
 }
 
 void kintsu_framework_mark_step(uint64_t optimizer) {
-    steps++;
+    status_note_step(++steps);
     if (recorder_is_on()) recorder_mark_step(0, optimizer);
 }
 

@@ -349,7 +349,7 @@ void recorder_mark_step(unsigned depth, uint64_t optimizer) {
     uint64_t now = timing_steady_ns();
     if (now - looked_ns < HOST_PERIOD_NS) return;
     looked_ns = now;
-    uint64_t host_bytes = host_room_own_bytes();
+    uint64_t host_bytes = host_room_own_bytes("");
     begin_writing(now);
     RECORD_WRITE(&writer, RECORD_HOST, host_bytes);
     recorder_end_writing();

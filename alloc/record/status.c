@@ -26,6 +26,8 @@
 #define UNASKED_PARTS 2000
 #define ASKED_PARTS 20
 
+#define FORK_PATIENCE_NS (SECOND_NS / 4)
+
 /* Guards what follows, and is held while a status is written, since that takes the loader's lock,
  * which a forked child would never get. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -35,6 +37,7 @@ static struct status_page *page;
 static int page_fd;
 static struct stat page_identity;
 static uint64_t rank_field;
+static _Thread_local bool is_locked_for_fork;
 
 /* The older is from between a quarter and a half of the steps so far. */
 static struct host_sample { uint64_t steps, bytes; } older, newer;
@@ -56,14 +59,18 @@ struct copy {
     uint64_t device_mask, steps;
 };
 
+/* A cache that replaces its blocks has survivors from every step too. So blocks tell their steps
+ * only if there are more of them than there were. */
 static kintsu_status copy_device(struct copy *copy, struct device *dev) {
+    bool gains = dev->counters.blocks_at_step.latest > dev->counters.blocks_at_step.older;
     TRY(ARRAY_RESERVE(copy->blocks, copy->blocks.count + dev->blocks.table.count));
     TABLE_EACH(span, block, &dev->blocks.table) {
         if (block_is_twin(block)) continue;
         const struct origin *origin = block_origin(block);
-        copy->blocks.items[copy->blocks.count++] = (struct live_block){
-            block->addr,       block_requested(block),        origin ? origin->step + 1 : 0,
-            block->block.site, origin ? origin->stack : NULL, dev->index};
+        uint64_t step_field = origin ? 1 + (gains ? origin->step : 0) : 0;
+        copy->blocks.items[copy->blocks.count++] =
+            (struct live_block){block->addr,       block_requested(block),        step_field,
+                                block->block.site, origin ? origin->stack : NULL, dev->index};
     }
     copy->device_mask |= bit(dev->index);
     copy->devices[dev->index].sheet = sheet_count(dev).sheet;
@@ -87,6 +94,18 @@ static bool copy_devices(struct copy *copy) {
     return is_whole;
 }
 
+void status_note_step(uint64_t steps) {
+    if (core_is_interrupted()) return;
+    EACH_OPEN_DEVICE(dev) {
+        DEVICE_LOCKED(dev);
+        struct blocks_at_step *counts = &dev->counters.blocks_at_step;
+        counts->latest = dev->blocks.table.count;
+        if (steps & (steps - 1)) continue;
+        counts->older = counts->newer;
+        counts->newer = counts->latest;
+    }
+}
+
 /* ---- Writing ---- */
 
 static uint64_t stack_of(struct record_writer *writer, struct modules *modules,
@@ -102,7 +121,7 @@ static uint64_t stack_of(struct record_writer *writer, struct modules *modules,
 }
 
 static void write_status(struct record_writer *writer, const struct copy *copy) {
-    struct host_sample now = {copy->steps, host_room_own_bytes()};
+    struct host_sample now = {copy->steps, host_room_own_bytes("")};
     if (now.steps && now.steps >= 2 * newer.steps) {
         older = newer;
         newer = now;
@@ -212,12 +231,18 @@ void status_want(struct status_sources more) {
     status_follow_devices();
 }
 
+/* The loader's lock may be held by a thread that waits for this one, as for Python's GIL. */
 void status_before_fork(void) {
-    (void)pthread_mutex_lock(&mutex);
+    uint64_t ns = timing_wall_ns() + FORK_PATIENCE_NS;
+    struct timespec deadline = {(time_t)(ns / SECOND_NS), (long)(ns % SECOND_NS)};
+    is_locked_for_fork = pthread_mutex_timedlock(&mutex, &deadline) == 0;
 }
 
 void status_after_fork(bool in_child) {
     ERRNO_KEPT;
     if (in_child && page) drop_page();
-    (void)pthread_mutex_unlock(&mutex);
+    if (is_locked_for_fork)
+        (void)pthread_mutex_unlock(&mutex);
+    else if (in_child)
+        (void)pthread_mutex_init(&mutex, NULL);
 }

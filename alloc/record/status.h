@@ -21,6 +21,9 @@ void status_want(struct status_sources sources);
 /* After a device has been opened, with no lock held. */
 void status_follow_devices(void);
 
+/* A framework has marked its nth step. No lock is held. */
+void status_note_step(uint64_t steps);
+
 /* Before any other lock of kintsu's. */
 void status_before_fork(void);
 void status_after_fork(bool in_child);

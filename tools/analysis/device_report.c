@@ -37,9 +37,18 @@ void device_report_check(const struct device_report *report, const struct report
         if (checks->fail_on[kind] && analysis->findings[kind].bytes)
             problem_set(problem, STATUS_OUT_OF_MEMORY, "GPU %u has the finding \"%s\"",
                         report->index, finding_names[kind]);
-    if (checks->max_peak && analysis->most_live > checks->max_peak)
+    uint64_t peak = max_u64(analysis->most_live, analysis->device->stated_peak);
+    if (checks->max_peak && peak > checks->max_peak)
         problem_set(problem, STATUS_OUT_OF_MEMORY, "GPU %u had %s live, over the --max-peak of %s",
-                    report->index, units(analysis->most_live).text, units(checks->max_peak).text);
+                    report->index, units(peak).text, units(checks->max_peak).text);
+    for (int kind = 0; analysis->snapshot->has_only_survivors && kind < FINDING_PEAK; kind++)
+        if (checks->fail_on[kind] && kind != FINDING_LEAK)
+            problem_set(problem, STATUS_BAD_INPUT,
+                        "a running job cannot be checked for \"%s\": that takes a recording",
+                        finding_names[kind]);
+    if (checks->fail_on[FINDING_HOST] && analysis->unclear_host_per_step)
+        problem_set(problem, STATUS_BAD_INPUT,
+                    "the host's growth cannot be judged, since most steps bring new shapes");
     if (checks->fail_on[FINDING_LEAK] && !analysis->steps.count)
         problem_set(
             problem, STATUS_BAD_INPUT,

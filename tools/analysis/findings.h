@@ -125,7 +125,8 @@ struct analysis {
         bool own_process; /* Otherwise only the whole device was seen, and it is no finding. */
     } outside;
 
-    uint64_t host_per_step; /* Of FINDING_HOST. Zero if only autograd's graphs show it. */
+    uint64_t host_per_step;         /* Of FINDING_HOST. Zero if only autograd's graphs show it. */
+    uint64_t unclear_host_per_step; /* No finding, since new shapes may explain it. */
 
     /* The step of the peak or the failure, if it needed far more than the others. */
     struct {

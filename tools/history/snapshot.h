@@ -101,6 +101,7 @@ struct snapshot_device {
     bool starts_late;      /* Some blocks are older than the history. */
     struct failure failure; /* The last. */
     uint64_t capacity;      /* What the allocator was allowed to reserve. Zero if it is unknown. */
+    uint64_t stated_peak;   /* Of the live bytes, where the history does not show it. */
 };
 
 enum allocator {

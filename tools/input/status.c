@@ -159,6 +159,7 @@ static bool add_notes(struct builder *builder, const struct status *status) {
         int index = lowest_bit(mask);
         const struct status_device *device = &status->devices[index];
         builder->snapshot->devices[index].capacity = device->room;
+        builder->snapshot->devices[index].stated_peak = device->peak;
         noted = builder_note(builder, "GPU %d has %s reserved, and at its peak had %s live.", index,
                              units(device->sheet.reserved).text, units(device->peak).text);
     }

@@ -327,6 +327,10 @@ static void print_verdict(FILE *to, const struct device_report *report) {
         SAY(". %s is idle on other streams", units(sharing_gain(&report->what_if.sharing)).text);
     if (report->what_if.advice == ADVICE_NO_HELP) SAY(". No allocator would help");
     SAY(".\n");
+    if (analysis->unclear_host_per_step)
+        SAY("The process takes %s more of the host's memory in each step. That is a leak, unless "
+            "libraries are keeping a plan for each new shape.\n",
+            units(analysis->unclear_host_per_step).text);
 }
 
 struct sheet_line sheet_line(const struct snapshot *snapshot, const struct device_sheet *sheet,

@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#define MOST_PATHS 4096 /* They last for good, and a server may make new names without end. */
+
 static PyCodeObject *_Atomic module_call; /* A strong reference. */
 
 /* Guards the tables. Nothing that holds it waits for the GIL. */
@@ -34,7 +36,8 @@ static struct line *line_of_path(const char *path) {
     size_t bytes = strlen(path) + 1;
     uint64_t key = mix_bytes(path, bytes) | 1;
     struct line *line = table_get(&lines_by_key, key);
-    if (line || table_reserve(&lines_by_key) != KINTSU_OK) return line;
+    if (line || lines_by_key.count >= MOST_PATHS || table_reserve(&lines_by_key) != KINTSU_OK)
+        return line;
     if (!(line = malloc(sizeof *line + bytes))) return NULL;
     *line = (struct line){key, RECORD_MODULE_PATH_FILE, memcpy(line + 1, path, bytes), 0,
                           RANK_PLUMBING};

@@ -13,7 +13,7 @@ enum {
 #define NONE UINT32_MAX
 
 struct object {
-    PyObject *self;      /* A strong reference. */
+    PyObject *self;      /* A strong reference, or NULL once it has been let go. */
     uint32_t first_out;  /* Its references are those up to the next object's first. */
     uint32_t last_in;    /* Of the references to it. */
     uint32_t references; /* To it, from the objects of the walk. */
@@ -101,8 +101,9 @@ static void mark_alive(struct walk *walk) {
 }
 
 static void mark_as_leading(struct walk *walk, uint32_t index) {
-    if (index < walk->stop_count || walk->objects.items[index].leads) return;
-    walk->objects.items[index].leads = true;
+    struct object *object = &walk->objects.items[index];
+    if (index < walk->stop_count || object->leads || !object->self) return;
+    object->leads = true;
     walk->stack.items[walk->stack.count++] = index;
 }
 
@@ -117,7 +118,8 @@ static void mark_referrers(struct walk *walk, PyObject *chosen) {
         const struct object *to = &objects[walk->stack.items[--walk->stack.count]];
         for (uint32_t i = to->last_in; i != NONE; i = walk->references.items[i].earlier_in) {
             uint32_t from = walk->references.items[i].from;
-            if ((PyObject *)Py_TYPE(objects[from].self) != to->self) mark_as_leading(walk, from);
+            if (objects[from].self && (PyObject *)Py_TYPE(objects[from].self) != to->self)
+                mark_as_leading(walk, from);
         }
     }
 }
@@ -141,7 +143,7 @@ static PyObject *list_of(const struct walk *walk, object_test test, void *user) 
     PyObject *list = PyList_New(0);
     for (uint32_t i = 0; list && i < walk->objects.count; i++) {
         const struct object *object = &walk->objects.items[i];
-        if (test(object, user) && PyList_Append(list, object->self)) Py_CLEAR(list);
+        if (object->self && test(object, user) && PyList_Append(list, object->self)) Py_CLEAR(list);
     }
     return list;
 }
@@ -155,12 +157,25 @@ static bool see_all(struct walk *walk, PyObject *stops, PyObject *all) {
            follow_references(walk) && ARRAY_MAKE_ROOM(walk->stack, walk->objects.count + 1U);
 }
 
-static PyObject *search(struct walk *walk, PyObject *stops, PyObject *all, PyObject *type,
+/* A thread that is still building a tuple fails if anyone else refers to it. So before Python code
+ * runs, the walk lets go of each tuple that only C code has. */
+static void let_go_of_unfinished_tuples(struct walk *walk) {
+    for (uint32_t i = 0; i < walk->objects.count; i++) {
+        struct object *object = &walk->objects.items[i];
+        if (PyTuple_CheckExact(object->self) && !object->references && Py_REFCNT(object->self) == 2)
+            Py_CLEAR(object->self);
+    }
+}
+
+static PyObject *search(struct walk *walk, PyObject *stops, PyObject *list_all, PyObject *type,
                         PyObject *choose) {
-    if (!see_all(walk, stops, all)) return PyErr_NoMemory();
-    /* Its references would keep every object alive. */
-    if (PyList_SetSlice(all, 0, PY_SSIZE_T_MAX, NULL)) return NULL;
+    PyObject *all = PyObject_CallNoArgs(list_all);
+    if (!all) return NULL;
+    bool has_seen = PyList_Check(all) && see_all(walk, stops, all);
+    Py_DECREF(all); /* Its references would keep every object alive. */
+    if (!has_seen) return PyErr_NoMemory();
     if (is_whole(walk)) mark_alive(walk);
+    let_go_of_unfinished_tuples(walk);
     PyObject *chosen = PyObject_CallFunction(choose, "N", list_of(walk, is_instance, type));
     if (!chosen) return NULL;
     bool is_list = PyList_Check(chosen);
@@ -176,18 +191,18 @@ static PyObject *search(struct walk *walk, PyObject *stops, PyObject *all, PyObj
 PyObject *find_referrers(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *stops;
-    PyObject *all;
+    PyObject *list_all;
     PyObject *type;
     PyObject *choose;
     double seconds;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!Od", &PyList_Type, &stops, &PyList_Type, &all,
-                          &PyType_Type, &type, &choose, &seconds))
+    if (!PyArg_ParseTuple(arguments, "O!OO!Od", &PyList_Type, &stops, &list_all, &PyType_Type,
+                          &type, &choose, &seconds))
         return NULL;
     double bounded = seconds > 1e6 ? 1e6 : seconds > 0 ? seconds : 0;
     struct walk walk = {.deadline_ns = timing_steady_ns() + (uint64_t)(bounded * 1e9)};
-    PyObject *found = search(&walk, stops, all, type, choose);
+    PyObject *found = search(&walk, stops, list_all, type, choose);
     for (uint32_t i = 0; i < walk.objects.count; i++)
-        Py_DECREF(walk.objects.items[i].self);
+        Py_XDECREF(walk.objects.items[i].self);
     ARRAY_FREE(walk.objects);
     ARRAY_FREE(walk.references);
     ARRAY_FREE(walk.stack);

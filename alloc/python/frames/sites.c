@@ -27,7 +27,7 @@ static const uint64_t *_Atomic slots[SLOTS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic size_t record_count;
 static struct site sites[MAX_SITES];
-static size_t site_count;
+static _Atomic size_t site_count;
 
 static struct {
     char *text;
@@ -172,6 +172,11 @@ static bool has_room(void) {
     return record_count + MAX_DEPTH + 2 < SLOTS / 2;
 }
 
+/* The program's own lines always have the other half. */
+static bool has_room_for_paths(void) {
+    return record_count < SLOTS / 4 && site_count < MAX_SITES / 2;
+}
+
 static bool wants_path(const struct stack *stack, const struct call *calls) {
     int user = innermost(stack, RANK_USER);
     int call = 0;
@@ -220,7 +225,7 @@ static __attribute__((noinline)) const struct stack *with_path(python_frame *fra
     uint64_t key = mix(plain->key, path->key);
     const void *unused;
     const struct stack *stack = find(key);
-    if (!stack) stack = locate_anew(frame, key, path, &unused);
+    if (!stack && has_room_for_paths()) stack = locate_anew(frame, key, path, &unused);
     return stack ? stack : plain;
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from . import _steps
 from ._library import lib
+from ._watch.messages import say
 from ._watch.nvml import ProcessMeter
 from ._why.lookout import Lookout
 
@@ -23,14 +24,22 @@ def _keep(text: str, graph_bytes: int) -> None:
 
 class _Annotator:
     def __init__(self) -> None:
-        self._recording = 0
+        self._recording = self._failed_recording = 0
         self._lookout: Lookout
         self._meters: dict[int, ProcessMeter] = {}
         self._next_reading = 0.0
 
     def step(self) -> None:
-        if not (recording := lib.kintsu_framework_recording()):
+        """The program is better off without the additions than with an error."""
+        if (recording := lib.kintsu_framework_recording()) in (0, self._failed_recording):
             return
+        try:
+            self._annotate(recording)
+        except Exception as error:
+            self._failed_recording = recording
+            say(f"the recording will not name the variables that hold memory: {error!r}")
+
+    def _annotate(self, recording: int) -> None:
         if recording != self._recording:
             self._recording = recording
             self._lookout = Lookout(lib.kintsu_framework_live_bytes, _keep)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from . import _cells, _native
 from ._html import table
-from ._library import PACKAGE, Piece, check, folders_of, lib
+from ._library import OWN_CODE, Piece, check, folders_of, lib
 
 PLUMBING, LIBRARY, USER = 0, 1, 2
 
@@ -85,7 +85,7 @@ def count_text(count: int, noun: str) -> str:
 @functools.cache
 def _rules() -> list[tuple[str, int]]:
     """A file has the rank of the first text that is in its name, or else is the user's."""
-    plumbing = [f"{PACKAGE}/", "/torchinductor_", "<frozen ", "<eval_with_key>"]
+    plumbing = [OWN_CODE, "/torchinductor_", "<frozen ", "<eval_with_key>"]
     plumbing += [f"{folder}/" for name in ("torch", "cupy") for folder in folders_of(name)]
     rules = [(text, PLUMBING) for text in plumbing]
     rules += [("/site-packages/", LIBRARY), ("/dist-packages/", LIBRARY)]

@@ -13,13 +13,13 @@ def set_module_path(address: int, path: bytes, /) -> None:
 
 def referrers(
     stops: list[object],
-    every_object: list[object],
+    list_objects: Callable[[], list[object]],
     kind: type,
     choose: Callable[[list[object]], list[object]],
     seconds: float,
     /,
 ) -> tuple[list[object], list[object], bool]:
-    """Finds the instances of `kind`, and has `choose` pick some. Empties `every_object`.
+    """Finds the instances of `kind`, and has `choose` pick some.
 
     Gives the objects that lead to those without passing a stop, the garbage among them, and whether
     there was time to see every object.

@@ -77,6 +77,7 @@ class _GraphGrowth:
 
     def __init__(self) -> None:
         self.next_look = self.first_steps = 0
+        self.old_nodes = 0  # Those with lower numbers date from the look before.
         self.size = 0
         self.lines: list[str] = []
 
@@ -85,7 +86,9 @@ class _GraphGrowth:
             return
         self.next_look = max(2 * step, MIN_STEPS)
         answer = _why.search(())
-        longest = max(answer.holds, key=lambda hold: hold.graph_steps, default=None)
+        old = [hold for hold in answer.holds if not step or hold.graph_began < self.old_nodes]
+        self.old_nodes = _why.next_node_number()
+        longest = max(old, key=lambda hold: hold.graph_steps, default=None)
         steps = longest.graph_steps if longest else 0
         if not step:
             self.first_steps = steps

@@ -18,6 +18,8 @@ from ctypes import (
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
+OWN_CODE = __file__.removesuffix("_library.py")
+"""How the file names in kintsu's own frames begin. Python resolves no links in those."""
 SONAME = "libkintsu.so.0"
 NO_MEMORY = 2
 BAD_OPTION = 10

@@ -109,6 +109,27 @@ START_TEST(the_innermost_launcher_gives_the_ranks) {
 }
 END_TEST
 
+static uint64_t own_mib(int shared_mib, int machine_mib) {
+    char text[64];
+    (void)snprintf(text, sizeof text, "RssAnon: 1024 kB\nRssShmem: %d kB\n", shared_mib * 1024);
+    put("proc/self/status", text);
+    (void)snprintf(text, sizeof text, "Shmem: %d kB\n", machine_mib * 1024);
+    put("proc/meminfo", text);
+    return host_room_own_bytes(root) / MIB;
+}
+
+/* In the second, each step pins a buffer. In both, a loader's batches come and go. */
+START_TEST(shared_memory_counts_if_it_is_new_and_not_if_it_is_only_read) {
+    uint64_t at_50 = 0;
+    for (int step = 0; step < 100; step++) {
+        uint64_t own = own_mib(2 * step, 1000 + 2 * step * _i + step % 3 * 10);
+        if (step == 50) at_50 = own;
+        if (step == 98) ck_assert_uint_eq(own - at_50, _i ? 96 : 0);
+    }
+    ck_assert_uint_eq(own_mib(0, 1000), 1);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("host_room");
     TCase *tests = tcase_create("host_room");
@@ -120,6 +141,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, without_proc_the_c_library_is_asked);
     tcase_add_test(tests, the_margin_is_a_tenth_but_at_least_2_gib_and_at_most_half);
     tcase_add_test(tests, the_innermost_launcher_gives_the_ranks);
+    tcase_add_loop_test(tests, shared_memory_counts_if_it_is_new_and_not_if_it_is_only_read, 0, 2);
     suite_add_tcase(suite, tests);
     return suite;
 }

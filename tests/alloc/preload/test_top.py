@@ -9,6 +9,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import sys
 import termios
 import time
 import unittest
@@ -19,6 +20,25 @@ from preload_kit import BUILD, COMMAND, PROGRAMS, RUN, Case, line_of
 JOB = (PROGRAMS / "jobs", "watched")
 WEIGHTS, LEAK = (f"jobs.c:{line_of('jobs.c', mark)}" for mark in ("weights", "watched"))
 NOBODY = 65534
+
+# The status thread waits for the loader's lock, whose holder waits for the thread that forks.
+FORK_UNDER_THE_LOADER = """
+import ctypes, os, subprocess, sys, threading
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+cuda.cuInit(0)
+cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+cuda.cuCtxSetCurrent(context)
+assert not cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(1))
+entered, forked = threading.Event(), threading.Event()
+visit = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: entered.set() or forked.wait())
+threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(visit, None)).start()
+entered.wait()
+subprocess.run([sys.argv[1], "top", str(os.getpid())])
+if not os.fork():
+    os._exit(0)
+forked.set()
+assert os.wait()[1] == 0
+"""
 
 
 class Watching(Case):
@@ -105,6 +125,9 @@ class Watching(Case):
                 os.write(ours, b"q")
             wait_for(b"\033[?1049l")
         self.assertEqual((top.returncode, termios.tcgetattr(theirs)), (0, before))
+
+    def test_a_fork_does_not_wait_for_good_behind_the_loaders_lock(self):
+        self.execute(*RUN, sys.executable, "-c", FORK_UNDER_THE_LOADER, COMMAND)
 
     def test_another_user_is_refused(self):
         if os.getuid():

@@ -5,11 +5,12 @@ import gc
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
 from programs import leak_kinds
-from support import COMMAND, MIB, PROGRAMS, run
+from support import COMMAND, MIB, PROGRAMS, on_kintsu, run
 from torch import nn
 
 import kintsu
@@ -80,7 +81,55 @@ def test_the_hosts_growth_has_its_rate(record):
     assert kinds["host-growth"]["bytes_per_step"] == pytest.approx(MIB, rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["one_run", "runs_that_are_dropped", "a_window_of_outputs"])
+def test_growth_on_the_host_that_new_shapes_may_explain_is_no_all_clear(record, tmp_path):
+    name = "results_on_the_host_with_new_shapes"
+    assert set(record(name)[0]) == {"peak"}
+    words = [COMMAND, "report", "--fail-on", "host-growth", tmp_path / name]
+    assert "more of the host's memory in each step" in run(*words, status=2, LD_PRELOAD="").stdout
+
+
+def test_a_search_spares_a_thread_that_is_building_a_tuple():
+    ready, searched, built = threading.Event(), threading.Event(), []
+
+    def items():
+        yield [torch.empty(1, device="cuda")]
+        ready.set()
+        searched.wait()
+
+    def finish_the_tuple(tensors):
+        searched.set()
+        thread.join()
+        return tensors
+
+    thread = threading.Thread(target=lambda: built.append(tuple(items())))
+    thread.start()
+    ready.wait()
+    kintsu._frames.referrers([], gc.get_objects, torch.Tensor, finish_the_tuple, 60)
+    assert len(built[0]) == 1
+
+
+def test_a_search_that_fails_does_not_stop_the_job(record, monkeypatch, capfd):
+    monkeypatch.setattr(kintsu._why.lookout, "search", None)
+    kinds, holders, _ = record("outputs_in_a_list")
+    assert "leak" in kinds
+    assert not holders
+    assert capfd.readouterr().err.count("will not name the variables") == 1
+
+
+def test_a_recurrent_model_passes_assert_no_growth():
+    with kintsu.assert_no_growth():
+        leak_kinds.a_recurrent_model(None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "one_run",
+        "runs_that_are_dropped",
+        "a_window_of_outputs",
+        "a_recurrent_model",
+    ],
+)
 def test_a_healthy_loop_has_no_finding(record, name):
     assert set(record(name)[0]) == {"peak"}
 
@@ -119,6 +168,22 @@ def test_a_hanging_job_gives_its_trend_and_its_verdict():
     assert "after 40 steps" in said
     assert "+512.00 KiB  " + leak_kinds.__file__ in said
     assert kinds["leak"]["bytes"] == 20 * MIB
+
+
+def test_a_running_jobs_checks_pass_only_what_they_can_see():
+    code = LOOP.replace("outputs_in_a_list", "a_pool_with_replacement")
+    code += "history.append(leak_kinds.torch.empty(1 << 28, device='cuda').shape)\n"
+    words = [COMMAND, "run", sys.executable, "-c", code + "print(flush=True); input()"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        for *check, status in (
+            ("--fail-on", "leak", 0),
+            ("--fail-on", "host-growth", 2),
+            ("--max-peak", "2GiB", 0),
+            ("--max-peak", "1GiB", 1),
+        ):
+            run(COMMAND, "report", *check, job.pid, status=status, LD_PRELOAD="")
+        job.communicate(b"\n")
 
 
 LIBRARY = """
@@ -170,7 +235,22 @@ def test_noting_paths_keeps_no_module_alive_and_breaks_no_compiled_graph():
     compiled = torch.compile(lambda x: model[:1](x), backend="eager", fullgraph=True)
     assert compiled(torch.ones(1)).item() == 1
     torch.compiler.reset()
-    model = nn.Sequential(nn.Sequential(nn.ReLU()), nn.Tanh())
+    other = nn.Sequential(nn.Sequential(nn.ReLU()), nn.Tanh())
     before = len(entries)
-    del model
+    del other
     assert len(entries) == before - 3
+
+
+def test_ever_new_module_names_leave_room_for_the_programs_lines():
+    code = f"""{LIBRARY.replace("mib << 20", "mib")}
+import kintsu
+exec(compile("def call(part): return part()", "/x/site-packages/lm/call.py", "exec"))
+Part.forward.__code__ = Part.forward.__code__.replace(co_filename="/x/site-packages/lm/part.py")
+host = nn.Module()
+for number in range(34000):
+    host.add_module(f"adapter_{{number}}", Part(1))
+    call(host._modules.popitem()[1])
+kept = torch.empty(1, device="cuda")
+print(kintsu.live_blocks()[-1].where)
+"""
+    assert on_kintsu("-c", code).stdout.startswith("<string>:")

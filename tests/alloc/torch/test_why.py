@@ -6,6 +6,7 @@ import sys
 import threading
 import types
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -268,6 +269,23 @@ def test_it_keeps_nothing_alive():
     del tensor
     assert watch() is None
     assert hold_of("tensor", answer).size == MIB
+
+
+def test_it_keeps_nothing_alive_in_an_environment_behind_a_link(tmp_path):
+    (tmp_path / "kintsu").symlink_to(Path(kintsu.__file__).parent)
+    code = """
+import gc, weakref, kintsu, torch
+kintsu.install()
+gc.disable()
+def main():
+    tensor = torch.empty(1, device="cuda")
+    watch = weakref.ref(tensor)
+    kintsu.why()
+    del tensor
+    assert watch() is None
+main()
+"""
+    python(code, PYTHONPATH=str(tmp_path))
 
 
 def test_out_of_time_it_says_so_and_claims_nothing():

@@ -26,6 +26,12 @@ def obstacle() -> str | None:
     return None
 
 
+def next_node_number() -> int:
+    """Each thread numbers autograd's nodes in the order in which it makes them."""
+    torch = sys.modules.get("torch")
+    return int(torch._C._autograd._get_sequence_nr()) if torch else 0
+
+
 def search(
     blocks: Iterable[Block], frames: Iterable[FrameType] = (), seconds: float = SECONDS
 ) -> Answer:

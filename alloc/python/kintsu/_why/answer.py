@@ -30,6 +30,8 @@ class Hold:
     """The shortest way to autograd's graph, if they hold that of several steps."""
     graph_steps: int
     graph_nodes: int
+    graph_began: int = field(repr=False)
+    """The number of its oldest node. A recurrent model's one step looks like many, but is young."""
     blocks: tuple[Block, ...] = field(repr=False)
 
     def _who(self, is_whole: bool) -> str:

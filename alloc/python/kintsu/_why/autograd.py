@@ -6,6 +6,7 @@ as a tensor's, so those are read through the base class.
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,6 +41,13 @@ def gradient_of(tensor: object) -> object:
 
 def is_leaf_node(node: object) -> bool:
     return type(node) is torch._C._functions.AccumulateGrad
+
+
+def number_of(node: Any) -> int:
+    try:
+        return int(node._sequence_nr())
+    except RuntimeError:  # A custom function's context has outlived its node.
+        return sys.maxsize
 
 
 def nodes_after(node: Any) -> list[object]:

@@ -37,7 +37,7 @@ class Graph:
 
         scopes = Scopes(frames)
         leading, garbage, self.is_whole = _frames.referrers(
-            scopes.stops, gc.get_objects(), autograd.TensorBase, self._choose, seconds / 2
+            scopes.stops, gc.get_objects, autograd.TensorBase, self._choose, seconds / 2
         )
         self._leading = {id(each) for each in leading}
         self.roots = scopes.roots(self._leading)

@@ -78,6 +78,7 @@ class _Grouping:
         nodes = {index: Target(index, 1) for index in self.nodes[key]}
         to_blocks = self._chains(key, self.tensors[key]) if has_chains else []
         to_nodes = self._chains(key, nodes) if has_chains and steps > 1 else []
+        made = (self.graph.objects[index] for index in (nodes if steps > 1 else ()))
         return Hold(
             names=tuple(dict.fromkeys(name for root in roots for _, name in root.names)),
             size=self.size(key),
@@ -86,6 +87,7 @@ class _Grouping:
             graph_chain=to_nodes[0][0] if to_nodes else "",
             graph_steps=steps,
             graph_nodes=len(nodes),
+            graph_began=min(map(autograd.number_of, made), default=0),
             blocks=tuple(self.blocks[key]),
         )
 

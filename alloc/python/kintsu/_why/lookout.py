@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .._blocks import live_blocks
-from . import obstacle, search
+from . import next_node_number, obstacle, search
 from .answer import NODE_BYTES, Answer, Hold
 
 FIRST_LOOK, SURE_LOOK = 8, 32  # In steps.
@@ -39,6 +39,7 @@ class Lookout:
         self._before: tuple[int, int] | None = None  # Live and host bytes, an interval ago.
         self._sizes: dict[tuple[bool, tuple[str, ...]], int] = {}
         self._has_graph = False
+        self._old_nodes = 0  # Those with lower numbers date from an earlier look.
 
     def step(self) -> None:
         self._steps += 1
@@ -59,13 +60,16 @@ class Lookout:
         if has_grown and not obstacle():
             self._most = max(self._most, live)
             self._tell(search(live_blocks(), (), SECONDS))
+        if is_due:
+            self._old_nodes = next_node_number()
 
     def _gain(self, hold: Hold) -> int:
         return hold.size - self._sizes.get((hold.is_garbage, hold.names), 0)
 
     def _tell(self, answer: Answer) -> None:
         long = max(LEAST_GRAPH_STEPS, self._steps // 4)
-        graphs = [hold for hold in answer.holds if hold.graph_steps >= long]
+        old = (hold for hold in answer.holds if hold.graph_began < self._old_nodes)
+        graphs = [hold for hold in old if hold.graph_steps >= long]
         grown = [hold for hold in answer.holds if self._gain(hold) > 0 and hold not in graphs]
         if not self._sizes:  # Libraries' workspaces are no news.
             grown = [hold for hold in grown if hold.names or hold.is_garbage]

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _frames
 from .._blocks import USER, rank_of
-from .._library import PACKAGE
+from .._library import OWN_CODE
 from .links import variables
 
 
@@ -37,7 +37,7 @@ def running_frames() -> Iterator[FrameType]:
     frame: FrameType | None
     for frame in sys._current_frames().values():
         while frame:
-            if not frame.f_code.co_filename.startswith(f"{PACKAGE}/"):
+            if not frame.f_code.co_filename.startswith(OWN_CODE):
                 yield frame
             frame = frame.f_back
 

@@ -4,6 +4,8 @@ Each loop takes `keep`, a list that outlives it as a global would, and leaves it
 """
 
 import functools
+import mmap
+import random
 
 import torch
 from torch import nn
@@ -138,9 +140,14 @@ def a_sum_of_losses(keep):
         keep[0] += loss
 
 
+def _on_the_host():
+    """A tensor of 1 MiB. With malloc it might lie in pages that earlier tests have left."""
+    return torch.frombuffer(mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE), dtype=torch.uint8).fill_(1)
+
+
 def results_on_the_host(keep):
     for _ in Run().steps(4 * STEPS):
-        keep.append(torch.ones(1 << 18))
+        keep.append(_on_the_host())
 
 
 def one_run(_):
@@ -154,3 +161,26 @@ def runs_that_are_dropped(_):
 def a_window_of_outputs(keep):
     for _, output in Run().steps():
         keep[:] = [*keep[-5:], output.detach()]
+
+
+def a_recurrent_model(_):
+    run = Run()
+    for step in range(STEPS):
+        state = torch.ones(1, WIDTH, device="cuda")
+        for _ in range(STEPS + step):
+            state = run.model(state)
+        loss = state.sum()
+        run.finish(loss)
+
+
+def results_on_the_host_with_new_shapes(keep):
+    for step, _ in Run().steps(4 * STEPS):
+        torch.empty(step + 1, WIDTH, device="cuda")
+        keep.append(_on_the_host())
+
+
+def a_pool_with_replacement(keep):
+    dice = random.Random(0)
+    keep += [torch.empty(1 << 18, device="cuda") for _ in range(STEPS)]
+    for _ in Run().steps(4 * STEPS):
+        keep[dice.randrange(STEPS)] = torch.empty(1 << 18, device="cuda")
