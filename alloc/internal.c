@@ -1,6 +1,7 @@
 #include "internal.h"
 
 #include "api/generation.h"
+#include "api/sleep.h"
 #include "process/core.h"
 #include "record/control.h"
 #include "share/send.h"
@@ -10,5 +11,7 @@ kintsu_status core_reset(const struct driver *driver) {
     ipc_handles_reset();
     recording_reset();
     generations_destroy_all();
-    return core_start_afresh(driver);
+    kintsu_status status = core_start_afresh(driver);
+    sleep_forget_tags();
+    return status;
 }

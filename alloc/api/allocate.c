@@ -7,6 +7,7 @@
 #include "device/relocate.h"
 #include "device/sheet.h"
 #include "device/spill.h"
+#include "device/tags.h"
 #include "device/widen.h"
 #include "devices.h"
 #include "generation.h"
@@ -19,15 +20,16 @@
 #define MAX_ALIGNMENT GIB
 #define KNOWN_FLAGS (KINTSU_REQUEST_ASYNC | KINTSU_REQUEST_DEVICE | KINTSU_REQUEST_MANAGED)
 
-static kintsu_status place_block(const struct target *target, struct stream_clock *owner,
-                                 const kintsu_request *request, struct span **block) {
+static kintsu_status place_block(const struct target *target, struct heap *heap,
+                                 struct stream_clock *owner, const kintsu_request *request,
+                                 struct span **block) {
     struct device *dev = target->dev;
     struct stream_clock *clock = target->use.clock;
     struct pool *pool = target->pool;
     struct want want = {
         .size = round_up(request->size, BLOCK_UNIT),
         .alignment = max_u64(request->alignment, BLOCK_UNIT),
-        .heap = pool ? &pool->heap : &dev->heaps.main[heap_index_for(request->size)],
+        .heap = heap,
         .clock = owner,
         .client = target->client,
     };
@@ -58,6 +60,19 @@ static kintsu_status place_block(const struct target *target, struct stream_cloc
     return KINTSU_OK;
 }
 
+/* A pool of the C calls has the tag of its first request. */
+static kintsu_status choose_heap(const struct target *target, uint64_t size, struct heap **heap) {
+    struct pool *pool = target->pool;
+    if (pool) {
+        *heap = &pool->heap;
+        if (!pool->heap.mapped_bytes) pool->heap.tag = target->tag;
+        return KINTSU_OK;
+    }
+    TRY(tags_get_pair(&target->dev->heaps, target->tag, heap));
+    *heap += heap_index_for(size);
+    return KINTSU_OK;
+}
+
 kintsu_status allocate_block(const struct target *target, const kintsu_request *request,
                              struct span **block) {
     struct device *dev = target->dev;
@@ -70,17 +85,18 @@ kintsu_status allocate_block(const struct target *target, const kintsu_request *
     else if (clock && !target->pool)
         TRY(affinity_clock(dev, target->client, clock, &owner));
     *block = NULL;
+    struct heap *heap;
+    TRY(choose_heap(target, request->size, &heap));
     if (!target->pool && request->alignment <= dev->memory.host_page_bytes &&
         !sanitize_is_on(dev) && target->tier != KINTSU_TIER_HOST) {
         TRY(slab_reserve(&dev->heaps.spans, 2));
-        struct free_list *list =
-            heap_find_list(&dev->heaps.main[heap_index_for(request->size)], owner);
+        struct free_list *list = heap_find_list(heap, owner);
         const struct table_entry *entry =
             hit_allocate(dev, list, request->size, max_u64(request->alignment, BLOCK_UNIT), clock,
                          request->site);
         if (entry) *block = entry_value(entry);
     }
-    if (!*block) TRY(place_block(target, owner, request, block));
+    if (!*block) TRY(place_block(target, heap, owner, request, block));
     if (in_generation) {
         struct block_extra *extra = block_extra_of(&dev->blocks, *block);
         extra->managed = request->flags & KINTSU_REQUEST_MANAGED;
@@ -110,7 +126,7 @@ kintsu_status allocate_with_retries(const struct allocation *call, void **ptr) {
     bool has_unpinned = false;
     for (uint32_t attempt = 1;;) {
         struct requester requester;
-        struct target target = {0};
+        struct target target = {.tag = core_tag()};
         struct span *block = NULL;
         TRY(lock_as_requester(call, &target, &requester));
         kintsu_status status = call->attempt(call, &target, &block);
@@ -233,7 +249,7 @@ allocate_beside_others(struct device *dev, uint64_t size, kintsu_stream stream, 
 kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_stream stream) {
     const void *site = __builtin_return_address(0);
     struct device *dev = core_likely_device();
-    if (LIKELY(dev && ptr && size - 1 < MAX_BLOCK_BYTES && !core_may_have_generation())) {
+    if (LIKELY(dev && ptr && size - 1 < MAX_BLOCK_BYTES && !core_is_in_scope())) {
         uint64_t addr = LIKELY(hit_try_lock(dev))
                             ? allocate_quickly(dev, size, BLOCK_UNIT, stream, site)
                             : allocate_beside_others(dev, size, stream, site);
@@ -245,8 +261,7 @@ kintsu_status kintsu_malloc_async(void **ptr, size_t size, kintsu_stream stream)
 
 void *allocate_if_hit(struct device *dev, uint64_t size, uint64_t alignment, kintsu_stream stream,
                       const void *site) {
-    if (!dev || size - 1 >= MAX_BLOCK_BYTES || core_may_have_generation() || !hit_lock(dev))
-        return NULL;
+    if (!dev || size - 1 >= MAX_BLOCK_BYTES || core_is_in_scope() || !hit_lock(dev)) return NULL;
     return as_pointer(allocate_quickly(dev, size, alignment, stream, site));
 }
 

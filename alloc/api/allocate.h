@@ -13,6 +13,7 @@ struct target {
     struct stream_use use;
     enum client client;
     kintsu_tier tier;
+    const char *tag;
 };
 
 /* Reads the request's size, alignment, site and KINTSU_REQUEST_MANAGED. May drop the lock to wait.

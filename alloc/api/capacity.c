@@ -7,7 +7,9 @@
 #include "device/release.h"
 #include "device/relocate.h"
 #include "device/sheet.h"
+#include "device/sleep.h"
 #include "device/spill.h"
+#include "device/tags.h"
 #include "device/wait.h"
 #include "devices.h"
 #include "heap/imports.h"
@@ -17,8 +19,7 @@
 static kintsu_status release_idle(struct device *dev, uint64_t keep_bytes, uint64_t *released) {
     uint64_t wanted = *released + excess(dev->memory.reserved, keep_bytes);
     TRY(release_collect_pools(dev, wanted, released));
-    TRY(release_idle_pages(dev, &dev->heaps.main[HEAP_LARGE], wanted, released));
-    TRY(release_idle_pages(dev, &dev->heaps.main[HEAP_SMALL], wanted, released));
+    TRY(release_other_pairs(dev, NULL, wanted, released));
     views_evict(&dev->views, keep_bytes ? device_option(dev, OPT_MAX_VIEWS) : 0);
     return hits_admit_while_flushing(dev);
 }
@@ -48,9 +49,23 @@ kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes)
     kintsu_status status = relocate_reclaim(dev, !keep_bytes);
     if (status == KINTSU_OK) status = trim(dev, keep_bytes, &released);
     if (status == KINTSU_OK) status = spill_trim(dev, !keep_bytes);
+    if (status == KINTSU_OK && !keep_bytes) status = sleep_collect(dev);
     queue_flush_quietly(&dev->memory.queue);
     if (released_bytes) *released_bytes = released;
     return status;
+}
+
+kintsu_status capacity_make_room(struct device *dev, uint64_t bytes) {
+    uint64_t released = 0;
+    for (bool has_trimmed = false;; has_trimmed = true) {
+        uint64_t room;
+        TRY(pages_device_room(&dev->memory, bytes, &room));
+        uint64_t reserved = dev->memory.reserved;
+        uint64_t missing = excess(reserved + bytes, min_u64(dev->memory.limit, reserved + room));
+        if (!missing) return KINTSU_OK;
+        if (has_trimmed) return KINTSU_ERR_NO_MEMORY;
+        TRY(trim(dev, excess(reserved, missing), &released));
+    }
 }
 
 uint64_t capacity_limit(int device) {
@@ -134,7 +149,9 @@ static kintsu_status reserve(struct device *dev, uint64_t bytes) {
     if (sanitize_is_on(dev)) TRY(release_for_sanitizer(dev));
     if (bytes <= dev->memory.reserved) return KINTSU_OK;
     if (bytes > dev->memory.info.total_bytes) return KINTSU_ERR_NO_MEMORY;
-    struct heap *heap = &dev->heaps.main[HEAP_LARGE];
+    struct heap *pair;
+    TRY(tags_get_pair(&dev->heaps, core_tag(), &pair));
+    struct heap *heap = &pair[HEAP_LARGE];
     /* It will serve many requests, so it should not get the pages that one of its size would. */
     struct growth growth =
         pages_plan_anywhere(&dev->memory, heap, bytes - dev->memory.reserved, bytes / 32);

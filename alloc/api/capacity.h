@@ -1,5 +1,5 @@
-/* What the stand-ins for CUDA's calls need of capacity.c. The caller holds no lock, and none of
- * these opens a device. */
+/* What other files need of capacity.c. None of these opens a device, and but for the last, the
+ * caller holds no lock. */
 #ifndef KINTSU_API_CAPACITY_H
 #define KINTSU_API_CAPACITY_H
 
@@ -24,5 +24,11 @@ bool capacity_spills(void);
 
 /* Gives back the free pages that these open devices have on the host. */
 kintsu_status capacity_unpin(uint64_t devices);
+
+struct device;
+
+/* Trims as far as it takes to reserve `bytes` more, which may drop the lock. The caller has locked
+ * the device, and words the message for KINTSU_ERR_NO_MEMORY. */
+kintsu_status capacity_make_room(struct device *dev, uint64_t bytes);
 
 #endif

@@ -149,7 +149,7 @@ static kintsu_status check_blocks(const struct device *dev, const struct recount
         if (sanitizer_checks(&dev->sanitizer, block_heap(&dev->heaps, block)))
             padding -= sanitizer_red_zone(block_requested(block));
         EXPECT(padding < BLOCK_UNIT, block->addr);
-        bool is_simple = !block->block.extra && block_heap(&dev->heaps, block)->index == HEAP_SMALL;
+        bool is_simple = !block->block.extra && span_list_id(block) == HEAP_SMALL;
         const struct table_entry *entry = table_find(&dev->blocks.table, block->addr);
         EXPECT(entry && entry_is_flagged(entry) == is_simple, block->addr);
         if (view) TRY(check_stitched(block, view));
@@ -194,6 +194,23 @@ static kintsu_status check_spill(const struct device *dev) {
     return same("spilled", spill_bytes(spill), requested);
 }
 
+static kintsu_status check_sleep(const struct device *dev) {
+    uint64_t requested = 0;
+    uint64_t count = 0;
+    TABLE_EACH(span, block, &dev->blocks.table) {
+        if (!block_is_asleep(&dev->heaps, block)) continue;
+        requested += block_requested(block);
+        count++;
+    }
+    LIST_EACH(heap, heap, &dev->heaps.all, link) {
+        EXPECT(!heap->is_asleep || heap->lists.next == heap->lists.prev, heap->top);
+        for (size_t i = 0; !heap->is_asleep && i < heap->pages.count; i++)
+            EXPECT(heap->pages.items[i].location != PAGE_NOWHERE, heap->pages.items[i].addr);
+    }
+    TRY(same("the number of sleeping blocks", dev->blocks.asleep_count, count));
+    return same("asleep", dev->blocks.asleep_requested, requested);
+}
+
 static kintsu_status check_device(struct device *dev) {
     struct recount total = {0};
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
@@ -202,6 +219,7 @@ static kintsu_status check_device(struct device *dev) {
     TRY(check_blocks(dev, &total));
     TRY(check_quarantine(dev));
     TRY(check_spill(dev));
+    TRY(check_sleep(dev));
     kintsu_sheet counted = sheet_count(dev).sheet;
     TRY(same("reserved", dev->memory.reserved,
              counted.requested + counted.rounding + counted.pooled + counted.pending +

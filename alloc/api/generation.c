@@ -125,7 +125,7 @@ kintsu_status kintsu_generation_begin(kintsu_generation *id) {
     list_init(&generation->sibling);
     set_parent(generation, parent);
     table_insert(&generations, generation->id, generation);
-    core_open_generations++;
+    core_open_scopes++;
     make_current(generation);
     return KINTSU_OK;
 }
@@ -170,7 +170,7 @@ static void destroy(struct generation *generation) {
     }
     list_remove(&generation->sibling);
     table_remove(&generations, table_find(&generations, generation->id));
-    core_open_generations--;
+    core_open_scopes--;
     host_free(generation);
 }
 
@@ -319,5 +319,5 @@ void generations_destroy_all(void) {
     TABLE_EACH(generation, generation, &generations)
         host_free(generation);
     table_destroy(&generations);
-    core_open_generations = 0;
+    core_open_scopes = 0;
 }

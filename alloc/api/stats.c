@@ -1,10 +1,12 @@
 /* Statistics and walks, for the user. */
 #include "base/host.h"
 #include "base/sized.h"
+#include "device/backup.h"
 #include "device/block.h"
 #include "device/pending.h"
 #include "device/pool.h"
 #include "device/sheet.h"
+#include "device/sleep.h"
 #include "process/core.h"
 
 static kintsu_status read_stats(struct device *dev, void *data) {
@@ -24,7 +26,7 @@ static kintsu_status read_stats(struct device *dev, void *data) {
         .device_total = dev->memory.info.total_bytes,
         .device_free = free_bytes,
         .outside = excess(dev->memory.info.total_bytes, free_bytes + dev->memory.reserved),
-        .live_blocks = dev->blocks.table.count,
+        .live_blocks = dev->blocks.table.count - dev->blocks.asleep_count,
         .peak_live_blocks = dev->blocks.peak_blocks,
         .stitched_blocks = count.stitched_blocks,
         .inactive_blocks = count.inactive_blocks,
@@ -51,9 +53,13 @@ static kintsu_status read_stats(struct device *dev, void *data) {
         .spilled_blocks = dev->spill.blocks,
         .spills = dev->spill.spills,
         .spill_wait_ns = dev->spill.wait_ns,
+        .asleep = dev->blocks.asleep_requested,
+        .asleep_blocks = dev->blocks.asleep_count,
+        .to_wake = sleep_bytes(dev, NULL),
+        .backup = backups_bytes(dev),
     };
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
-        stats->pages += heap->pages.count;
+        if (!heap->is_asleep) stats->pages += heap->pages.count;
     }
     return KINTSU_OK;
 }
@@ -113,6 +119,7 @@ static void copy_range(const struct sheet_range *range, void *user) {
         .pool = range->heap->pool ? range->heap->pool->id : 0,
         .device = snapshot->dev->index,
         .on_host = heap_is_on_host(range->heap),
+        .asleep = range->heap->is_asleep,
     };
 }
 

@@ -141,6 +141,11 @@ static bool mark_users(struct clocks *clocks, struct block_extra *extra,
 void block_free(struct device *dev, struct span *block, struct stream_clock *clock,
                 uint64_t epoch) {
     struct block_extra *extra = block->block.extra;
+    if (block_is_asleep(&dev->heaps, block)) {
+        block_count_asleep(&dev->blocks, block, false);
+        clock = NULL; /* No work can be using it. */
+        epoch = 0;
+    }
     struct mark freed = {clock, epoch};
 
     table_remove(&dev->blocks.table, table_find(&dev->blocks.table, block->addr));
@@ -266,6 +271,7 @@ void block_describe(const struct device *dev, const struct span *block, kintsu_r
         .device = dev->index,
         .stitched = block_view(block) != NULL,
         .on_host = block_is_mostly_on_host(&dev->heaps, block),
+        .asleep = block_is_asleep(&dev->heaps, block),
     };
 }
 

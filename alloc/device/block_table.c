@@ -42,3 +42,12 @@ struct span *block_containing(const struct blocks *blocks, uint64_t addr) {
         if (addr - block->addr < block_requested(block)) break;
     return block;
 }
+
+void block_count_asleep(struct blocks *blocks, const struct span *block, bool is_asleep) {
+    uint64_t sign = is_asleep ? 1 : UINT64_MAX;
+    blocks->asleep_count += sign;
+    blocks->asleep_requested += sign * block_requested(block);
+    blocks->requested -= sign * block_requested(block);
+    blocks->allocated -= sign * block->size;
+    blocks->low_water = min_u64(blocks->low_water, blocks->requested);
+}

@@ -32,6 +32,7 @@ struct block_extra {
     uint32_t mark_count;
     uint32_t mark_capacity; /* Zero until it has a mark. */
     bool managed;
+    bool is_exported;       /* Another process has been given its pages. */
     bool is_twin;           /* See kintsu_framework_make_twin. It has no origin yet. */
     bool is_in_quarantine;  /* It is then held whatever its marks say. */
     bool has_outlived_trim; /* While held. */
@@ -74,7 +75,7 @@ struct backlog {
 
 struct blocks {
     struct table table;            /* Address to span. */
-    uint64_t requested, allocated; /* Live bytes, before and after rounding. */
+    uint64_t requested, allocated; /* Live bytes that are awake, before and after rounding. */
     uint64_t peak_requested, peak_allocated, peak_blocks;
     uint64_t allocations;
     uint64_t fit_closely_until; /* On `allocations`: see turnover.h. */
@@ -83,10 +84,15 @@ struct blocks {
     struct slab extras;
     uint64_t last_fall;  /* On `allocations`: see turnover.h. */
     uint64_t high_water; /* What peak_requested was before the user reset it. */
+    uint64_t asleep_requested, asleep_count;
 };
 
 static inline struct heap *block_heap(const struct heaps *heaps, const struct span *block) {
     return heaps_list_of(heaps, block)->heap;
+}
+
+static inline bool block_is_asleep(const struct heaps *heaps, const struct span *block) {
+    return UNLIKELY(block_heap(heaps, block)->is_asleep);
 }
 
 static inline uint64_t block_requested(const struct span *block) {
@@ -133,7 +139,7 @@ void backlog_advance(struct blocks *blocks);
 void backlog_finish(struct blocks *blocks);
 
 /* Makes a span live. The table of blocks has room. Its entry is flagged while the block is in the
- * small heap and has no block_extra, so that a free can know that without reading the span. */
+ * main small heap and has no block_extra, so that a free can know that without reading the span. */
 ALWAYS_INLINE struct table_entry *block_begin(struct blocks *blocks, struct heap *heap,
                                               struct span *span, uint64_t requested,
                                               struct stream_clock *clock, const void *site) {
@@ -143,7 +149,7 @@ ALWAYS_INLINE struct table_entry *block_begin(struct blocks *blocks, struct heap
     span->block.site = site;
     if (clock) clock->refs++;
     struct table_entry *entry = table_insert(&blocks->table, span->addr, span);
-    entry_set_flag(entry, heap->index == HEAP_SMALL);
+    entry_set_flag(entry, heap->safe->id == HEAP_SMALL);
     blocks->allocations++;
     blocks->requested += requested;
     blocks->allocated += span->size;
@@ -165,6 +171,9 @@ ALWAYS_INLINE void block_uncount(struct blocks *blocks, const struct span *block
     blocks->low_water = min_u64(blocks->low_water, blocks->requested);
     blocks->allocated -= block->size;
 }
+
+/* Moves a live block from the counts of those that are awake, or back. */
+void block_count_asleep(struct blocks *blocks, const struct span *block, bool is_asleep);
 
 /* Uses a spare record. The block has none yet, and the caller unflags its entry. */
 ALWAYS_INLINE struct block_extra *block_new_extra(struct blocks *blocks, struct span *block) {

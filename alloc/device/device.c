@@ -15,3 +15,11 @@ bool device_lock_soon(struct device *dev) {
     device_settle(dev);
     return true;
 }
+
+uint64_t device_users(const struct device *dev) {
+    uint64_t mask = dev->memory.access_mask;
+    LIST_EACH(stream_clock, clock, &dev->clocks.all, link) {
+        mask |= bit(clock->device);
+    }
+    return mask;
+}

@@ -53,6 +53,7 @@ struct device {
     struct sanitizer sanitizer;
     struct counters counters;
     struct spill spill;
+    struct link backups; /* See backup.h. */
     struct options options;
     struct shards shards;
 };
@@ -94,11 +95,19 @@ static inline void device_unlock_at(struct device *const *dev) {
 #define DEVICE_LOCKED(dev) AT_SCOPE_END(device_unlock_at, (device_lock(dev), dev))
 #define DEVICE_UNLOCKED_AT_END(dev) AT_SCOPE_END(device_unlock_at, dev)
 
+/* The devices whose work may touch this one's memory. */
+uint64_t device_users(const struct device *dev);
+
+/* Declares `struct span *block`. */
+#define EACH_AWAKE_BLOCK(block, dev)                                                               \
+    TABLE_EACH(span, block, &(dev)->blocks.table)                                                  \
+        for (bool is_due = !block_is_asleep(&(dev)->heaps, block); is_due; is_due = false)
+
 static inline uint64_t device_option(const struct device *dev, enum option option) {
     return dev->options.value[option];
 }
 
-/* The rounded bytes of the live blocks that are not on the host. */
+/* The rounded bytes of the live blocks that are awake and not on the host. */
 static inline uint64_t device_allocated(const struct device *dev) {
     return dev->blocks.allocated - dev->spill.allocated - dev->spill.out.live + dev->spill.in.live;
 }

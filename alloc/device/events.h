@@ -13,10 +13,12 @@ struct device;
 
 struct event {
     enum {
-        EVENT_MAPPED,       /* A range of `heap`. */
-        EVENT_UNMAPPED,     /* Likewise. */
-        EVENT_FREED,        /* `block`, whose span has not changed yet. */
-        EVENT_SETTLED,      /* `block` was held, and is about to become a hole. */
+        EVENT_MAPPED,   /* A range of `heap`. */
+        EVENT_UNMAPPED, /* Likewise. */
+        EVENT_FREED,    /* `block`, whose span has not changed yet. */
+        EVENT_SETTLED,  /* `block` was held, and is about to become a hole. */
+        EVENT_ASLEEP,   /* `block` is about to sleep. Its heap's pages are then told as unmapped. */
+        EVENT_AWAKE,    /* `block` has woken, after its heap's pages were told as mapped. */
         EVENT_POOL_RELEASED /* The pool of `heap`. */
     } kind;
     const struct heap *heap;

@@ -1,16 +1,19 @@
 #include "open.h"
 
+#include "backup.h"
 #include "base/host.h"
 #include "block.h"
 #include "heap/imports.h"
 #include "pool.h"
 #include "spill.h"
 #include "streams.h"
+#include "tags.h"
 
 static kintsu_status device_init(struct device *dev) {
     dev->blocks.extras.item_bytes = sizeof(struct block_extra);
     list_init(&dev->holds.list);
     list_init(&dev->holds.quarantine);
+    list_init(&dev->backups);
     clocks_init(&dev->clocks, dev->driver);
     captures_init(&dev->captures, dev->index, &dev->clocks);
     views_init(&dev->views, &dev->memory);
@@ -25,6 +28,7 @@ static void free_records(struct device *dev) {
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
         if (heap->pool) pool_destroy(&dev->captures, heap->pool);
     }
+    tags_destroy(&dev->heaps);
     heaps_destroy(&dev->heaps);
     LIST_EACH(stream_clock, clock, &dev->clocks.all, link) {
         clock_destroy(&dev->clocks, clock);
@@ -52,17 +56,8 @@ kintsu_status device_create(const struct driver *driver, int index, const struct
     return status;
 }
 
-/* The devices whose work may touch this one's memory. */
-static uint64_t users_of(struct device *dev) {
-    uint64_t mask = dev->memory.access_mask;
-    LIST_EACH(stream_clock, clock, &dev->clocks.all, link) {
-        mask |= bit(clock->device);
-    }
-    return mask;
-}
-
 kintsu_status device_destroy(struct device *dev) {
-    kintsu_status status = driver_wait_for(dev->driver, users_of(dev), false);
+    kintsu_status status = driver_wait_for(dev->driver, device_users(dev), false);
     device_settle(dev);
     blocks_abandon(dev);
     spill_close(&dev->spill);
@@ -73,6 +68,7 @@ kintsu_status device_destroy(struct device *dev) {
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
         pages_destroy_all(&dev->memory, heap);
     }
+    if (status == KINTSU_OK) status = backups_destroy_all(dev);
     /* If the device may still be running, leaking is the lesser harm. */
     if (status == KINTSU_OK) status = queue_flush(&dev->memory.queue);
     free_records(dev);

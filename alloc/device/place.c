@@ -148,7 +148,7 @@ static kintsu_status trade_idle_pages(const struct search *search, struct growth
     if (dev->memory.reserved + growth->bytes <= blocks_demand(&dev->blocks, search->want->size))
         return KINTSU_OK;
     uint64_t from_pools = released;
-    TRY(release_idle_pages(dev, &dev->heaps.main[HEAP_LARGE], growth->bytes, &released));
+    TRY(release_idle_pages(dev, &heap->pair[HEAP_LARGE], growth->bytes, &released));
     if (heap->index == HEAP_SMALL && released - from_pools > growth->bytes)
         growth->bytes =
             min_u64(released - from_pools,
@@ -165,8 +165,7 @@ static kintsu_status release_for_room(const struct search *search, struct heap *
         excess(round_up(search->want->size, dev->memory.info.granularity), search->room) +
         excess(dev->memory.reserved, dev->memory.limit);
     TRY(release_idle_pages(dev, other, wanted, released));
-    return release_idle_pages(dev, &dev->heaps.main[MAIN_HEAPS - 1 - other->index], wanted,
-                              released);
+    return release_idle_pages(dev, &other->pair[MAIN_HEAPS - 1 - other->index], wanted, released);
 }
 
 /* For a request that cannot be stitched. Pinning a page of the wrong heap beats failing, and above
@@ -175,7 +174,7 @@ static kintsu_status make_room(struct search *search) {
     struct device *dev = search->dev;
     const struct want *want = search->want;
     struct heap *other =
-        &dev->heaps.main[want->heap->index == HEAP_LARGE ? HEAP_SMALL : HEAP_LARGE];
+        &want->heap->pair[want->heap->index == HEAP_LARGE ? HEAP_SMALL : HEAP_LARGE];
     bool above_limit = dev->memory.reserved > dev->memory.limit;
     uint64_t released = 0;
     if (!above_limit) TRY(release_for_room(search, other, &released));
@@ -208,6 +207,11 @@ static kintsu_status grow(struct search *search, struct growth *growth, bool *gr
         return KINTSU_OK;
     }
     if (needed > search->room) {
+        uint64_t released = 0;
+        TRY(release_other_pairs(
+            dev, search->want->heap->pair,
+            needed - search->room + excess(dev->memory.reserved, dev->memory.limit), &released));
+        if (released) return KINTSU_OK;
         if (!search->may_stitch) return make_room(search);
         if (search->tight) search->obstacle = OBSTACLE_FULL;
         search->tight = true;
@@ -249,7 +253,7 @@ static kintsu_status join_holes(struct search *search) {
     TRY(status);
     if (search->is_disturbed) {
         TRY(place_reserve_records(dev));
-        TRY(stitch_survey(&dev->memory, &dev->heaps, want->clock));
+        TRY(stitch_survey(&dev->memory, want->heap->pair, want->clock));
         view = views_find(&dev->views, want->size, want->alignment);
     }
     return view ? use_view(search, view) : KINTSU_OK;
@@ -258,7 +262,7 @@ static kintsu_status join_holes(struct search *search) {
 static kintsu_status build_view(struct search *search) {
     struct device *dev = search->dev;
     const struct want *want = search->want;
-    TRY(stitch_survey(&dev->memory, &dev->heaps, want->clock));
+    TRY(stitch_survey(&dev->memory, want->heap->pair, want->clock));
     if (stitch_capacity(&dev->memory, want->alignment, true) < want->size) {
         /* Growth has joined the two holes that were to give the view its ends. */
         search->count_ends = false;
@@ -323,7 +327,7 @@ static kintsu_status attempt_in_turnover(struct search *search, bool *is_tried) 
     struct device *dev = search->dev;
     struct memory *memory = &dev->memory;
     const struct want *want = search->want;
-    TRY(stitch_sample(memory, &dev->heaps, want->clock, want->size));
+    TRY(stitch_sample(memory, want->heap->pair, want->clock, want->size));
     if (memory->holes.list.count < TURNOVER_LEAST_HOLES) return KINTSU_OK;
     bool may_join = stitch_capacity(memory, want->alignment, true) >= want->size &&
                     !(has_too_many_views(dev) && affinity_keeps(dev, want->client));
@@ -367,8 +371,8 @@ static kintsu_status attempt(struct search *search) {
 
     uint64_t missing = want->size;
     if (search->may_stitch) {
-        TRY(stitch_survey(&dev->memory, &dev->heaps, want->clock));
-        use_hole(search, heap_find_list(&dev->heaps.main[HEAP_SMALL], want->clock));
+        TRY(stitch_survey(&dev->memory, want->heap->pair, want->clock));
+        use_hole(search, heap_find_list(&want->heap->pair[HEAP_SMALL], want->clock));
         if (search->placed->span) return KINTSU_OK;
         struct view *view = views_find(&dev->views, want->size, want->alignment);
         if (view) return use_view(search, view);
@@ -497,6 +501,8 @@ static kintsu_status search_until_placed(struct search *search) {
         const struct pool *pool = search->want->heap->pool;
         if (pool && pool->released)
             return fail(KINTSU_ERR_STALE, "the pool was released while this request waited");
+        if (search->want->heap->is_asleep)
+            return fail(KINTSU_ERR_BUSY, "the memory that this request needs is asleep: wake it");
         TRY(attempt(search));
         if (search->placed->span) return KINTSU_OK;
         TRY(queue_flush(&dev->memory.queue));

@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include "backup.h"
 #include "base/host.h"
 
 /* An id is a serial number times MAX_DEVICES, plus the device. */
@@ -37,6 +38,7 @@ void pool_destroy(struct captures *captures, struct pool *pool) {
     for (size_t i = 0; i < pool->replays.count; i++)
         pool->replays.items[i].clock->refs--;
     host_free(pool->replays.items);
+    backup_clear(&pool->heap, false);
     heap_destroy(&pool->heap);
     host_free(pool);
 }

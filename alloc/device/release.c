@@ -11,7 +11,8 @@ void release_pages(struct device *dev, struct free_list *list, struct span *from
                    uint64_t bytes) {
     views_drop_pages(&dev->views, addr, addr + bytes);
     pages_release(&dev->memory, list, from, addr, bytes);
-    events_tell(dev, &(struct event){EVENT_UNMAPPED, list->heap, addr, .bytes = bytes});
+    if (!list->heap->is_asleep)
+        events_tell(dev, &(struct event){EVENT_UNMAPPED, list->heap, addr, .bytes = bytes});
 }
 
 /* Views can still use such pages. They cannot use a released pool's, so those go regardless. */
@@ -36,7 +37,7 @@ static kintsu_status release_idle(struct device *dev, struct heap *heap, uint64_
             idle.start = pages_find(heap, idle.end - (wanted - *released))->addr;
         TRY(slab_reserve(heap->spans, 2));
         release_pages(dev, heap->safe, hole->first, idle.start, extent_size(idle));
-        *released += extent_size(idle);
+        if (!heap->is_asleep) *released += extent_size(idle);
     }
     return KINTSU_OK;
 }
@@ -52,6 +53,17 @@ kintsu_status release_idle_pages(struct device *dev, struct heap *heap, uint64_t
     if (status == KINTSU_OK && may) status = queue_flush(&dev->memory.queue);
     capture_guards_leave(bit(dev->index));
     return status;
+}
+
+kintsu_status release_other_pairs(struct device *dev, const struct heap *pair, uint64_t wanted,
+                                  uint64_t *released) {
+    for (int index = HEAP_LARGE; index >= HEAP_SMALL; index--) {
+        LIST_EACH(heap, heap, &dev->heaps.all, link) {
+            if (heap->index == index && heap->pair != pair && !heap->is_asleep)
+                TRY(release_idle_pages(dev, heap, wanted, released));
+        }
+    }
+    return KINTSU_OK;
 }
 
 /* ---- Pools ---- */
@@ -119,9 +131,7 @@ static kintsu_status forget_regions(struct device *dev) {
     blocks_end_quarantine(dev, 0);
     uint64_t released = 0;
     TRY(release_collect_pools(dev, UINT64_MAX, &released));
-    for (int i = 0; i < MAIN_HEAPS; i++)
-        TRY(release_idle_pages(dev, &dev->heaps.main[i], UINT64_MAX, &released));
-    return KINTSU_OK;
+    return release_other_pairs(dev, NULL, UINT64_MAX, &released);
 }
 
 kintsu_status release_for_sanitizer(struct device *dev) {

@@ -13,6 +13,12 @@ void release_pages(struct device *dev, struct free_list *list, struct span *from
 kintsu_status release_idle_pages(struct device *dev, struct heap *heap, uint64_t wanted,
                                  uint64_t *released);
 
+/* The same for all the small and large heaps that are awake, but those of `pair`, which may be
+ * NULL.
+ */
+kintsu_status release_other_pairs(struct device *dev, const struct heap *pair, uint64_t wanted,
+                                  uint64_t *released);
+
 /* The pool takes no more requests, and may be destroyed at once. */
 kintsu_status release_pool(struct device *dev, struct pool *pool);
 

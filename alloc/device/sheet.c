@@ -59,7 +59,7 @@ static void tally_range(const struct sheet_range *range, void *user) {
     struct tally *tally = user;
     struct sheet_count *count = &tally->count;
     if (range->kind == KINTSU_RANGE_LIVE || range->kind == KINTSU_RANGE_LENT ||
-        heap_is_on_host(range->heap))
+        !heap_is_on_device(range->heap))
         return;
     uint64_t *lines[] = {[KINTSU_RANGE_POOLED] = &count->sheet.pooled,
                          [KINTSU_RANGE_PENDING] = &count->sheet.pending,
@@ -86,7 +86,7 @@ struct sheet_count sheet_count(const struct device *dev) {
     struct tally tally = {.count.sheet.reserved = dev->memory.reserved};
     sheet_walk(&dev->heaps, tally_range, &tally);
     tally.count.sheet.pending += dev->spill.in.held - dev->spill.out.held;
-    TABLE_EACH(span, block, &dev->blocks.table) {
+    EACH_AWAKE_BLOCK(block, dev) {
         tally.count.sheet.requested +=
             block_requested(block) - block_host_bytes(&dev->heaps, block);
         if (heap_is_on_host(block_heap(&dev->heaps, block))) continue;
@@ -133,7 +133,7 @@ kintsu_sheet sheet_now(struct device *dev) {
                           .rounding = device_allocated(dev) - requested,
                           .pending = dev->spill.in.held - dev->spill.out.held};
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
-        if (heap_is_on_host(heap)) continue;
+        if (!heap_is_on_device(heap)) continue;
         if (heap->pool && !heap->pool->released)
             sheet.pooled += pool_free_bytes(heap->pool);
         else if (heap->pool && pool_is_draining(heap->pool))
@@ -154,7 +154,7 @@ void sheet_note_peak(struct device *dev) {
 kintsu_spare sheet_spare(const struct device *dev) {
     kintsu_spare spare = {0};
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
-        if (heap_is_on_host(heap) || (heap->pool && !heap->pool->released)) continue;
+        if (!heap_is_on_device(heap) || (heap->pool && !heap->pool->released)) continue;
         LIST_EACH(region, region, &heap->regions, link) {
             for (const struct span *span = region->low.next; span->next; span = span->next) {
                 if (!is_unused(span)) continue;

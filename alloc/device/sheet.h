@@ -1,5 +1,5 @@
 /* The balance sheet: which line each reserved byte counts under. It leaves out the heap on the
- * host, which only sheet_walk visits. */
+ * host and sleeping ones, which only sheet_walk visits. */
 #ifndef KINTSU_DEVICE_SHEET_H
 #define KINTSU_DEVICE_SHEET_H
 

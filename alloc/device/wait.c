@@ -11,14 +11,15 @@
  * of the device. */
 static bool can_help(const struct heap *heap, const struct heap *wanted) {
     if (heap == wanted) return true;
-    if (heap_is_on_host(heap) || (wanted && heap_is_on_host(wanted))) return false;
+    if (!heap_is_on_device(heap) || (wanted && heap_is_on_host(wanted))) return false;
     return !heap->pool || heap->pool->released;
 }
 
 /* Whether a request on `clock` for `heap` can use the free list's pending pieces as they are. */
 static bool is_usable_by(const struct free_list *list, const struct stream_clock *clock,
                          const struct heap *heap) {
-    return list->clock == clock && (list->heap == heap || (!list->heap->pool && !heap->pool));
+    return list->clock == clock && (list->heap == heap || (!list->heap->pool && !heap->pool &&
+                                                           list->heap->pair == heap->pair));
 }
 
 static uint64_t heap_bytes_to_gain(const struct heap *heap, const struct stream_clock *clock,
@@ -39,9 +40,11 @@ uint64_t wait_bytes_to_gain(const struct device *dev, const struct stream_clock 
                             const struct heap *heap) {
     uint64_t bytes = 0;
     LIST_EACH(heap, each, &dev->heaps.all, link) {
-        if (can_help(each, heap)) bytes += heap_bytes_to_gain(each, clock, heap);
+        /* Another tag's pages change hands only at the limit. */
+        if (can_help(each, heap) && each->pair == heap->pair)
+            bytes += heap_bytes_to_gain(each, clock, heap);
     }
-    return bytes - dev->holds.quarantined_bytes;
+    return excess(bytes, dev->holds.quarantined_bytes);
 }
 
 bool wait_is_thriftier(const struct device *dev, const struct stream_clock *clock,

@@ -13,7 +13,8 @@ static bool may_widen(const struct device *dev, uint64_t bytes) {
     LIST_EACH(free_list, list, &small->lists, heap_link) {
         spare += list->free_bytes;
     }
-    return spare <= small->mapped_bytes / 2 && dev->memory.reserved <= dev->memory.limit &&
+    return !small->is_asleep && spare <= small->mapped_bytes / 2 &&
+           dev->memory.reserved <= dev->memory.limit &&
            dev->heaps.main[HEAP_LARGE].mapped_bytes >= blocks_demand(&dev->blocks, 0) + 2 * bytes;
 }
 

@@ -80,6 +80,15 @@ struct driver {
     /* A handle to release later, for the page of `bytes` behind any process's descriptor. */
     kintsu_status (*import_page)(void *ctx, int device, int fd, uint64_t bytes, uint64_t *handle);
 
+    /* Whole pages of the host's, pinned for all devices and near this one. A forked child does not
+     * have them. They outlast a device reset. KINTSU_ERR_NO_MEMORY at the host's margin. */
+    kintsu_status (*pin)(void *ctx, int device, uint64_t bytes, void **host);
+    /* All that one call of `pin` gave. Waits as `drain` does. */
+    kintsu_status (*unpin)(void *ctx, int device, void *host, uint64_t bytes);
+    /* As `copy`, between a mapped range and part of what one call of `pin` gave. */
+    kintsu_status (*copy_pinned)(void *ctx, int device, uint64_t addr, void *host, uint64_t bytes,
+                                 bool to_host);
+
     /* Memory as from cudaMalloc: only CUDA's own peer access opens it to other devices, and
      * a device reset frees it. KINTSU_ERR_NO_MEMORY when the device is full. */
     kintsu_status (*mem_alloc)(void *ctx, int device, uint64_t bytes, uint64_t *addr);

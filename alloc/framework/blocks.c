@@ -76,7 +76,7 @@ static kintsu_status attempt(const struct allocation *call, struct target *targe
     if (target->use.capture && !pool_name_is_set(name)) name = UNCLAIMED_POOL;
     if (pool_name_is_set(name)) {
         if (!target->use.capture) end_own_capture(dev);
-        TRY(named_pool_get(dev, name, handle_of(own->stream), &target->pool));
+        TRY(named_pool_get(dev, name, handle_of(own->stream), target->tag, &target->pool));
     } else if (request.size > SMALL_BLOCK_BYTES) {
         request.alignment = dev->memory.host_page_bytes;
     }

@@ -1,4 +1,5 @@
 /* What a framework sees of the heap. */
+#include "device/backup.h"
 #include "device/pending.h"
 #include "device/sheet.h"
 #include "device/spill.h"
@@ -21,12 +22,13 @@ static void show(const struct walk *walk, kintsu_piece piece) {
 static kintsu_status walk_device(struct device *dev, void *data) {
     const struct walk *walk = data;
     if (dev->holds.count) pending_poll_quietly(dev, SCOPE_STREAMS);
-    TABLE_EACH(span, block, &dev->blocks.table)
-        show(walk, piece_of_block(dev, block, KINTSU_PIECE_LIVE));
+    EACH_AWAKE_BLOCK(block, dev)
+    show(walk, piece_of_block(dev, block, KINTSU_PIECE_LIVE));
     LIST_EACH(block_extra, extra, &dev->holds.list, hold) {
         show(walk, piece_of_block(dev, extra->block, KINTSU_PIECE_HELD));
     }
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
+        if (heap->is_asleep) continue;
         LIST_EACH(region, region, &heap->regions, link) {
             for (const struct span *span = region->low.next; span->next; span = span->next)
                 if (span_kind(span) == SPAN_FREE)
@@ -48,7 +50,7 @@ kintsu_status kintsu_framework_list(uint64_t after, kintsu_piece *blocks, size_t
     TRY(core_usable());
     EACH_OPEN_DEVICE(dev) {
         DEVICE_LOCKED(dev);
-        TABLE_EACH(span, block, &dev->blocks.table) {
+        EACH_AWAKE_BLOCK(block, dev) {
             const struct origin *origin = block_origin(block);
             if (!origin || origin->serial <= after) continue;
             if (*count < capacity) blocks[*count] = piece_of_block(dev, block, KINTSU_PIECE_LIVE);
@@ -77,4 +79,21 @@ kintsu_status kintsu_framework_between_events(int device, void (*action)(void *u
     DEVICE_LOCKED(dev);
     action(user);
     return KINTSU_OK;
+}
+
+bool kintsu_framework_is_tagging(void) {
+    return core_tag() != NULL;
+}
+
+bool kintsu_framework_find_backup(const void *ptr, size_t bytes, void **backup) {
+    *backup = NULL;
+    EACH_OPEN_DEVICE(dev) {
+        DEVICE_LOCKED(dev);
+        const struct span *block = block_containing(&dev->blocks, (uintptr_t)ptr);
+        if (!block) continue;
+        const struct heap *heap = block_heap(&dev->heaps, block);
+        *backup = backup_find(heap, (uintptr_t)ptr, bytes);
+        return true;
+    }
+    return false;
 }

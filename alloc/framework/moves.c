@@ -31,6 +31,7 @@ kintsu_room kintsu_framework_room(int device, bool measure) {
     /* Only a pool can use its own pages. */
     uint64_t taken = device_allocated(dev) + dev->spill.in.held - dev->spill.out.held;
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
+        if (heap->is_asleep) continue;
         if (heap->pool && !heap->pool->released)
             taken += pool_free_bytes(heap->pool);
         else if (!heap_is_on_host(heap))
@@ -46,10 +47,16 @@ static bool is_on_host(const struct device *dev, const struct span *block) {
     return heap_is_on_host(block_heap(&dev->heaps, block));
 }
 
+/* A move would lose a tag. */
+static bool lies_freely(const struct device *dev, const struct span *block) {
+    const struct heap *heap = block_heap(&dev->heaps, block);
+    return heap_is_on_host(heap) || (heap_is_main(heap) && !heap->is_asleep);
+}
+
 static kintsu_status check_movable(const struct device *dev, const struct span *block) {
     const struct block_extra *extra = block->block.extra;
-    if (block_heap(&dev->heaps, block)->pool || extra->generation || extra->mark_count ||
-        extra->share_serial || extra->relocated)
+    if (!lies_freely(dev, block) || extra->generation || extra->mark_count || extra->share_serial ||
+        extra->relocated)
         return fail(KINTSU_ERR_BUSY, "the block at %p may not move", as_pointer(block->addr));
     return KINTSU_OK;
 }
@@ -164,7 +171,7 @@ kintsu_status kintsu_framework_drop_twin(void *ptr, const kintsu_device_stream *
 static struct span *find_relocatable(const struct device *dev, const void *ptr, uint64_t serial) {
     struct span *block = table_get(&dev->blocks.table, (uintptr_t)ptr);
     const struct origin *origin = block ? block_origin(block) : NULL;
-    bool may = origin && origin->serial == serial && !block_heap(&dev->heaps, block)->pool &&
+    bool may = origin && origin->serial == serial && lies_freely(dev, block) &&
                !block->block.extra->share_serial && spill_is_on(dev) && !relocate_is_forbidden;
     return may ? block : NULL;
 }

@@ -4,6 +4,7 @@
 #include "device/release.h"
 #include "device/wait.h"
 #include "process/core.h"
+#include "process/lookup.h"
 
 #include <inttypes.h>
 
@@ -16,18 +17,25 @@ static bool goes_by(const struct pool *pool, kintsu_pool_name name) {
     return has_name(pool, name) && !pool->released;
 }
 
-static struct pool *find(const struct device *dev, kintsu_pool_name name, kintsu_stream stream) {
-    LIST_EACH(heap, heap, &dev->heaps.all, link) {
-        if (goes_by(heap->pool, name) && heap->pool->only_stream == stream) return heap->pool;
-    }
-    return NULL;
+static bool serves(const struct pool *pool, kintsu_pool_name name, kintsu_stream stream) {
+    return goes_by(pool, name) && pool->only_stream == stream;
+}
+
+/* NULL if there is none, or it sleeps. */
+static struct pool *find_at(const struct device *dev, kintsu_pool_name name, kintsu_stream stream,
+                            uint64_t addr) {
+    const struct heap *heap = lookup_heap(&dev->heaps, addr);
+    return heap && serves(heap->pool, name, stream) && !heap->is_asleep ? heap->pool : NULL;
 }
 
 kintsu_status named_pool_get(struct device *dev, kintsu_pool_name name, kintsu_stream stream,
-                             struct pool **pool) {
-    *pool = find(dev, name, stream);
-    if (*pool) return KINTSU_OK;
+                             const char *tag, struct pool **pool) {
+    LIST_EACH(heap, heap, &dev->heaps.all, link) {
+        *pool = heap->pool;
+        if (serves(*pool, name, stream) && heap->tag == tag && !heap->is_asleep) return KINTSU_OK;
+    }
     TRY(pool_create(&dev->heaps, dev->index, pool));
+    (*pool)->heap.tag = tag;
     (*pool)->name = name;
     (*pool)->only_stream = stream;
     return KINTSU_OK;
@@ -35,11 +43,11 @@ kintsu_status named_pool_get(struct device *dev, kintsu_pool_name name, kintsu_s
 
 kintsu_status named_pool_carve(struct device *dev, kintsu_pool_name name, kintsu_stream stream,
                                uint64_t addr, uint64_t size, struct placed *placed) {
-    struct pool *pool = find(dev, name, stream);
+    struct pool *pool = find_at(dev, name, stream, addr);
     /* A clock with no room for another epoch needs a second wait. */
     for (int round = 0; round < 2 && pool && pool->heap.held_bytes; round++) {
         TRY(wait_for_holds(dev, &pool->heap));
-        pool = find(dev, name, stream);
+        pool = find_at(dev, name, stream, addr);
     }
     TRY(table_reserve(&dev->blocks.table));
     TRY(slab_reserve(&dev->blocks.extras, 1));

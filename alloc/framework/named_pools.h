@@ -8,7 +8,7 @@
 
 /* Makes it if need be. */
 kintsu_status named_pool_get(struct device *dev, kintsu_pool_name name, kintsu_stream stream,
-                             struct pool **pool);
+                             const char *tag, struct pool **pool);
 
 /* Takes exactly that range out of the pool's holes. May drop the lock to wait for held blocks. On
  * success, as after place(), block_begin and block_extra_of cannot fail. */

@@ -106,8 +106,9 @@ static void tell_of_range(const struct device *dev, const struct heap *heap, kin
     observer.visit(&piece, observer.user);
 }
 
-static bool is_observed(const struct span *block) {
-    return observer.visit && block_origin(block)->observer == observer.number;
+static bool is_observed(const struct device *dev, const struct span *block) {
+    return observer.visit && block_origin(block)->observer == observer.number &&
+           !block_is_asleep(&dev->heaps, block);
 }
 
 static void tell_of_block(const struct device *dev, const struct span *block,
@@ -166,7 +167,7 @@ static void tell_of_end(const struct device *dev, const struct span *block) {
 ALWAYS_INLINE void note_free(const struct device *dev, const struct span *block, bool is_held) {
     const struct origin *origin = &block->block.extra->origin;
     labels_remove(origin->label, origin->requested);
-    if (!is_observed(block) || LIKELY(!is_held && is_only_counted(dev, block, false))) return;
+    if (!is_observed(dev, block) || LIKELY(!is_held && is_only_counted(dev, block, false))) return;
     tell_of_block(dev, block, KINTSU_PIECE_HELD);
     if (!is_held) tell_of_end(dev, block);
 }
@@ -175,12 +176,24 @@ void origin_end(const struct device *dev, const struct span *block) {
     note_free(dev, block, false);
 }
 
+static void tell_of_waking(const struct device *dev, const struct span *block) {
+    block->block.extra->origin.observer = observer.number;
+    if (!observer.visit) return;
+    tell_of_loans(dev, block, KINTSU_PIECE_LENT);
+    tell_of_block(dev, block, KINTSU_PIECE_LIVE);
+}
+
+/* To the observer, a block is freed when it sleeps and allocated when it wakes. */
 static void hear_of_block(const struct device *dev, const struct event *event) {
     if (!block_origin(event->block)) return;
-    if (event->kind == EVENT_FREED)
+    if (event->kind == EVENT_FREED) {
         note_free(dev, event->block, event->held);
-    else if (is_observed(event->block))
+    } else if (event->kind == EVENT_AWAKE) {
+        tell_of_waking(dev, event->block);
+    } else if (is_observed(dev, event->block)) {
+        if (event->kind == EVENT_ASLEEP) tell_of_block(dev, event->block, KINTSU_PIECE_HELD);
         tell_of_end(dev, event->block);
+    }
 }
 
 static void hear(const struct device *dev, const struct event *event) {
@@ -210,7 +223,7 @@ kintsu_status kintsu_framework_observe(kintsu_piece_visitor visit, kintsu_block_
     observer.number++;
     EACH_OPEN_DEVICE(dev) {
         LIST_EACH(heap, heap, &dev->heaps.all, link) {
-            for (size_t i = 0; i < heap->pages.count; i++)
+            for (size_t i = 0; !heap->is_asleep && i < heap->pages.count; i++)
                 tell_of_range(dev, heap, KINTSU_PIECE_MAPPED, heap->pages.items[i].addr,
                               heap->pages.items[i].size);
         }

@@ -49,7 +49,7 @@ void *quick_allocate(uint64_t size, const kintsu_device_stream *stream, const vo
                      const void *stack) {
     struct device *dev =
         (uint32_t)stream->device < MAX_DEVICES ? core_device(stream->device) : NULL;
-    if (UNLIKELY(!dev || size > MAX_BLOCK_BYTES || core_may_have_generation() || !hit_lock(dev)))
+    if (UNLIKELY(!dev || size > MAX_BLOCK_BYTES || core_is_in_scope() || !hit_lock(dev)))
         return NULL;
     uint64_t addr = allocate_on(dev, size, stream, site, stack);
     hit_unlock(dev);

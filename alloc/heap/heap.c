@@ -23,7 +23,7 @@ static kintsu_status free_list_create(struct heap *heap, struct stream_clock *cl
     list_append(&heap->lists, &list->heap_link);
     list_init(&list->pending.link);
     if (clock) list_append(&clock->lists, &list->pending.link);
-    if (clock && heap->index < MAIN_HEAPS) clock->main_lists[heap->index] = list;
+    if (clock && heap_is_main(heap)) clock->main_lists[heap->index] = list;
     heaps->lists.items[id] = list;
     heaps->first_unused_list = id + 1;
     *out = list;
@@ -31,7 +31,8 @@ static kintsu_status free_list_create(struct heap *heap, struct stream_clock *cl
 }
 
 kintsu_status heap_init(struct heaps *heaps, struct heap *heap, int index) {
-    *heap = (struct heap){.spans = &heaps->spans, .owner = heaps, .index = index};
+    *heap =
+        (struct heap){.spans = &heaps->spans, .owner = heaps, .index = index, .pair = heaps->main};
     list_init(&heap->lists);
     list_init(&heap->regions);
     list_init(&heap->gaps);
@@ -41,8 +42,8 @@ kintsu_status heap_init(struct heaps *heaps, struct heap *heap, int index) {
 }
 
 struct free_list *heap_find_list(const struct heap *heap, const struct stream_clock *clock) {
-    if (!clock) return heap->safe;
-    if (heap->index < MAIN_HEAPS) return clock->main_lists[heap->index];
+    if (!clock || UNLIKELY(heap->is_asleep)) return heap->safe;
+    if (heap_is_main(heap)) return clock->main_lists[heap->index];
     LIST_EACH(free_list, list, &heap->lists, heap_link) {
         if (list->clock == clock) return list;
     }
@@ -119,14 +120,14 @@ static struct span *unfile_all(struct free_list *list) {
     return chain;
 }
 
-void free_list_sweep(struct free_list *list) {
+static void sweep(struct free_list *list, bool pending_too) {
     for (struct span *hole = unfile_all(list), *next_hole; hole; hole = next_hole) {
         next_hole = hole->hole.bin_next;
         const struct span *last = hole->hole.other_end;
         struct span *kept = NULL; /* The start of a run of pending pieces. */
         for (struct span *piece = hole, *next; piece; piece = next) {
             next = piece == last ? NULL : piece->next;
-            if (free_list_is_pending(list, span_value(piece))) {
+            if (!pending_too && free_list_is_pending(list, span_value(piece))) {
                 if (!kept) kept = piece;
                 if (!next) free_list_file(list, kept, piece);
                 continue;
@@ -137,6 +138,10 @@ void free_list_sweep(struct free_list *list) {
             free_list_put(list->heap->safe, piece, 0);
         }
     }
+}
+
+void free_list_sweep(struct free_list *list) {
+    sweep(list, false);
 }
 
 /* Joins each safe hole that touches one of the free list's to it. */
@@ -278,7 +283,7 @@ void heap_set_top(struct heap *heap, const struct span *gap) {
 void free_list_destroy(struct free_list *list) {
     if (list->clock) {
         free_list_sweep(list);
-        if (list->heap->index < MAIN_HEAPS) list->clock->main_lists[list->heap->index] = NULL;
+        if (heap_is_main(list->heap)) list->clock->main_lists[list->heap->index] = NULL;
     }
     KINTSU_ASSERT(list->free_bytes == 0);
     list_remove(&list->heap_link);
@@ -287,6 +292,14 @@ void free_list_destroy(struct free_list *list) {
     heaps->lists.items[list->id] = NULL;
     heaps->first_unused_list = min_u64(heaps->first_unused_list, list->id);
     host_free(list);
+}
+
+void heap_make_safe(struct heap *heap) {
+    LIST_EACH(free_list, list, &heap->lists, heap_link) {
+        if (!list->clock) continue;
+        sweep(list, true);
+        free_list_destroy(list);
+    }
 }
 
 void heap_destroy(struct heap *heap) {

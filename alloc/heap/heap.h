@@ -41,7 +41,8 @@ struct page {
     /* Another library has been told that a segment starts here, and counts offsets from it. So no
      * page joins this run from below, and it shrinks only from the top. */
     bool starts_segment;
-    bool is_exported;            /* Another process may have its handle. */
+    bool is_exported;   /* Another process may have its handle. */
+    bool is_registered; /* A peer or a network card may use it whatever blocks come and go. */
     enum page_location location; /* With PAGE_NOWHERE it has no handle, and is not mapped. */
 };
 
@@ -53,6 +54,12 @@ struct heap {
     uint64_t top; /* Where it last grew to. */
     uint64_t safe_version;
     struct pool *pool;
+    /* The small and the large heap that it takes idle pages from and, if it is one of them,
+     * stitches with. Each tag has its own: see device/tags.h. */
+    struct heap *pair;
+    const char *tag;       /* NULL for none. Tags are compared by address. */
+    bool is_asleep;        /* It then has only its safe free list: see device/sleep.h. */
+    struct backup *backup; /* Or NULL. */
     uint64_t mapped_bytes, held_bytes;
     ARRAY(struct page) pages; /* In address order. */
     struct link lists, regions, gaps;
@@ -65,7 +72,7 @@ struct heaps {
     ARRAY(struct free_list *) lists;
     size_t first_unused_list;
     struct heap main[MAIN_HEAPS];
-    struct link all; /* Those, and then the pools' and the one on the host. */
+    struct link all; /* Those, and then the tags', the pools' and the one on the host. */
 };
 
 /* `heaps` is zeroed. Whatever this gives, heaps_destroy undoes it, once no pool is left and
@@ -81,17 +88,31 @@ static inline bool heap_is_on_host(const struct heap *heap) {
     return UNLIKELY(heap->index == HEAP_HOST);
 }
 
+static inline bool heap_is_main(const struct heap *heap) {
+    return heap->index < MAIN_HEAPS && heap->pair == heap->owner->main;
+}
+
+/* Whether its pages count as reserved. */
+static inline bool heap_is_on_device(const struct heap *heap) {
+    return !heap_is_on_host(heap) && LIKELY(!heap->is_asleep);
+}
+
 kintsu_status heap_init(struct heaps *heaps, struct heap *heap, int index);
 
 /* It has no regions. */
 void heap_destroy(struct heap *heap);
 
-/* The clock's free list in this heap, if it has one; the safe free list for a NULL clock. */
+/* The clock's free list in this heap, if it has one; the safe free list for a NULL clock, and in
+ * a sleeping heap. */
 struct free_list *heap_find_list(const struct heap *heap, const struct stream_clock *clock);
 kintsu_status heap_get_list(struct heap *heap, struct stream_clock *clock, struct free_list **list);
 
 /* Moves its holes, which have all passed, to the safe free list. */
 void free_list_destroy(struct free_list *list);
+
+/* No queued work can use any of the heap's holes, whatever their clocks say. Leaves it with only
+ * its safe free list. */
+void heap_make_safe(struct heap *heap);
 
 uint64_t free_list_pending_bytes(const struct free_list *list);
 

@@ -20,7 +20,7 @@
  * place as their bound. */
 #define BULK_PAGES_PER_REQUEST 16
 
-/* There may be thousands of pools, and address space is finite too. */
+/* There may be thousands of pools and tags, and address space is finite too. */
 #define POOL_REGION_BYTES (8 * GIB)
 #define REGIONS_PER_ADDRESS_SPACE 8
 
@@ -103,8 +103,9 @@ struct span *pages_span_at(const struct heap *heap, uint64_t addr) {
 static kintsu_status reserve_addresses(struct memory *memory, const struct heap *heap,
                                        const struct growth *growth, struct extent *range) {
     uint64_t unit = memory->info.granularity;
+    bool is_modest = heap->pool || (heap->index == HEAP_SMALL && !heap_is_main(heap));
     uint64_t bytes =
-        heap->pool ? POOL_REGION_BYTES + heap->mapped_bytes : 2 * memory->info.total_bytes;
+        is_modest ? POOL_REGION_BYTES + heap->mapped_bytes : 2 * memory->info.total_bytes;
     /* A region that only just fitted would leave the program's own malloc nothing. */
     bytes = min_u64(bytes, address_space_left() / REGIONS_PER_ADDRESS_SPACE);
     bytes = max_u64(round_up(bytes, unit), growth->bytes);
@@ -323,7 +324,7 @@ static void open_gap(struct memory *memory, struct free_list *list, struct growt
         growth->gap = growth->gap->prev;
     free_list_put(list, span, 0);
     heap->mapped_bytes += growth->bytes;
-    if (!heap_is_on_host(heap)) memory->reserved += growth->bytes;
+    if (heap_is_on_device(heap)) memory->reserved += growth->bytes;
 }
 
 /* The region comes with its memory, so a heap of such regions has no gaps. */
@@ -397,7 +398,7 @@ void pages_release(struct memory *memory, struct free_list *list, struct span *f
             (heap->pages.count - end) * sizeof(struct page));
     heap->pages.count -= end - first;
     heap->mapped_bytes -= bytes;
-    if (!heap_is_on_host(heap)) memory->reserved -= bytes;
+    if (heap_is_on_device(heap)) memory->reserved -= bytes;
 
     if (span_kind(gap->next) == SPAN_GAP) {
         list_remove(&gap->next->gap_link);

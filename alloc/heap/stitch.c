@@ -16,13 +16,12 @@
 /* Of the holes that would complete a pair, so many of the smallest are tried. */
 #define PAIR_CHOICES 8
 
-kintsu_status stitch_survey(struct memory *memory, struct heaps *heaps,
-                            struct stream_clock *clock) {
+kintsu_status stitch_survey(struct memory *memory, struct heap *pair, struct stream_clock *clock) {
     /* Smaller holes hold no page, and are not worth a mapping as an end. */
     uint64_t min_size = memory->info.granularity / 2;
     memory->holes.list.count = 0;
     for (int i = 0; i < MAIN_HEAPS; i++) {
-        struct heap *heap = &heaps->main[i];
+        struct heap *heap = &pair[i];
         struct free_list *list;
         TRY(heap_get_list(heap, clock, &list));
         heap_gather(list);
@@ -33,9 +32,9 @@ kintsu_status stitch_survey(struct memory *memory, struct heaps *heaps,
     return KINTSU_OK;
 }
 
-kintsu_status stitch_sample(struct memory *memory, struct heaps *heaps, struct stream_clock *clock,
+kintsu_status stitch_sample(struct memory *memory, struct heap *pair, struct stream_clock *clock,
                             uint64_t size) {
-    struct heap *heap = &heaps->main[HEAP_LARGE];
+    struct heap *heap = &pair[HEAP_LARGE];
     uint64_t min_size = max_u64(memory->info.granularity / 2, size / SAMPLED_SIZE_DIVISOR);
     struct free_list *list;
     memory->holes.list.count = 0;

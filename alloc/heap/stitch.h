@@ -9,11 +9,11 @@
 
 /* Fills memory->holes, by address, with the larger holes of both main heaps that `clock` may use.
  */
-kintsu_status stitch_survey(struct memory *memory, struct heaps *heaps, struct stream_clock *clock);
+kintsu_status stitch_survey(struct memory *memory, struct heap *pair, struct stream_clock *clock);
 
 /* The same with only some holes of the large heap, of all the sizes that matter to a view of `size`
  * bytes. It takes no longer when there are more. */
-kintsu_status stitch_sample(struct memory *memory, struct heaps *heaps, struct stream_clock *clock,
+kintsu_status stitch_sample(struct memory *memory, struct heap *pair, struct stream_clock *clock,
                             uint64_t size);
 
 /* The largest block that one view of those holes could hold, with or without the part-pages at its

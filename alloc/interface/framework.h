@@ -36,7 +36,7 @@ typedef struct kintsu_device_stream {
 } kintsu_device_stream;
 
 /* The framework's own name for a private pool. Zeros mean the main heap. A pool has a heap for each
- * stream, made on first use, which keeps its pages mapped until the pool is released. */
+ * stream and tag, made on first use, which keeps its pages mapped until the pool is released. */
 typedef struct kintsu_pool_name {
     uint64_t first, second;
 } kintsu_pool_name;
@@ -165,8 +165,9 @@ KINTSU_API kintsu_room kintsu_framework_room(int device, bool measure);
 /* False unless a framework's block starts there. */
 KINTSU_API bool kintsu_framework_describe(const void *ptr, kintsu_piece *block);
 
-/* The same, if the block may move to a twin. It may not if it is in a pool or a generation, if
- * other streams were recorded for it, or if it has been shared or relocated. */
+/* The same, if the block may move to a twin. It may not if it is in a pool or a generation, if it
+ * has a tag or sleeps, if other streams were recorded for it, or if it has been shared or
+ * relocated. */
 KINTSU_API bool kintsu_framework_is_movable(const void *ptr, kintsu_piece *block);
 
 /* A *twin* is room for a movable block in the other tier, and on the same stream. The caller copies
@@ -198,6 +199,15 @@ KINTSU_API kintsu_status kintsu_framework_drain(int device);
 
 /* Adds to the time that the job has lost waiting for the host. */
 KINTSU_API void kintsu_framework_add_spill_wait(int device, uint64_t ns);
+
+/* ---- Sleeping. The observer, walks and lists know a sleeping block as freed. ---- */
+
+/* Whether this thread has a tag. */
+KINTSU_API bool kintsu_framework_is_tagging(void);
+
+/* False unless a block has a byte at `ptr`. Otherwise `backup` is where the host has those bytes
+ * until the wake, or NULL if they do not sleep with their contents. */
+KINTSU_API bool kintsu_framework_find_backup(const void *ptr, size_t bytes, void **backup);
 
 /* ---- Where blocks come from ---- */
 

@@ -9,6 +9,7 @@
 #include "mode.h"
 #include "pools.h"
 #include "process/lookup.h"
+#include "share/exports.h"
 #include "tracked.h"
 
 #include <string.h>
@@ -172,6 +173,7 @@ HOOK(cuPointerSetAttribute, cuPointerSetAttribute, 6000, LEGACY, const void *val
     if (!value || attribute != CUDA_POINTER_SYNC_COPIES || find(addr, NEEDS_DEVICE, &block) != LIVE)
         return REAL(cuPointerSetAttribute)(value, attribute, addr);
     relocate_is_forbidden = true;
+    share_note_registration(addr);
     tracked_relax_copies(addr, !*(const unsigned char *)value);
     return CUDA_OK;
 }

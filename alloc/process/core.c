@@ -10,7 +10,7 @@
 _Thread_local struct core_thread core_thread;
 struct device *_Atomic core_devices[MAX_DEVICES];
 struct device *_Atomic core_only_device;
-atomic_uint core_open_generations;
+atomic_uint core_open_scopes;
 
 static const struct driver *_Atomic active_driver;
 static _Atomic uint64_t open_mask;

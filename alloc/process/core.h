@@ -7,6 +7,7 @@
 struct core_thread {
     int device; /* The last one used, and so the first guess. */
     unsigned generation_depth;
+    const char *tag; /* Of its requests, or NULL. */
 };
 
 extern _Thread_local struct core_thread core_thread;
@@ -14,10 +15,10 @@ extern _Thread_local struct core_thread core_thread;
 /* A device stays here once open. A forked child has none, so the fast path needs no check. */
 extern struct device *_Atomic core_devices[MAX_DEVICES];
 
-/* Most processes use one device and no generation. The fast path can then do without core_thread,
- * which costs a call in a shared library. */
+/* Most processes use one device and no generation or tag. The fast path can then do without
+ * core_thread, which costs a call in a shared library. */
 extern struct device *_Atomic core_only_device;
-extern atomic_uint core_open_generations;
+extern atomic_uint core_open_scopes; /* Generations, and threads with a tag. */
 
 /* NULL if the device is not open. */
 static inline struct device *core_device(int index) {
@@ -36,10 +37,22 @@ static inline void core_note_device(const struct device *dev) {
         core_thread.device = dev->index;
 }
 
+static inline bool core_has_scopes(void) {
+    return UNLIKELY(atomic_load_explicit(&core_open_scopes, memory_order_relaxed));
+}
+
 /* False only if the thread has no current generation. */
 static inline bool core_may_have_generation(void) {
-    return UNLIKELY(atomic_load_explicit(&core_open_generations, memory_order_relaxed)) &&
-           core_thread.generation_depth;
+    return core_has_scopes() && core_thread.generation_depth;
+}
+
+static inline const char *core_tag(void) {
+    return core_has_scopes() ? core_thread.tag : NULL;
+}
+
+/* Whether this thread's requests must keep off the fast path. */
+static inline bool core_is_in_scope(void) {
+    return core_has_scopes() && (core_thread.generation_depth || core_thread.tag);
 }
 
 /* A bit for each open device. */

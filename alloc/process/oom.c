@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "core.h"
 #include "device/sheet.h"
+#include "device/sleep.h"
 #include "device/spill.h"
 
 #include <inttypes.h>
@@ -73,9 +74,10 @@ bool oom_unlock_and_report(struct device *dev, uint64_t size, uint32_t attempt, 
                       .attempt = attempt,
                       .sheet = sheet_count(dev).sheet};
     struct holder holders[COUNTED_SITES] = {0};
-    TABLE_EACH(span, block, &dev->blocks.table)
-        count_block(holders, block);
+    EACH_AWAKE_BLOCK(block, dev)
+    count_block(holders, block);
     describe_shortage(dev, size, &oom.sheet);
+    sleep_explain(dev);
     if (attempt) spill_explain(dev, size, for_pool);
     dev->counters.out_of_memory_errors++;
     device_unlock(dev);

@@ -61,7 +61,7 @@ enum record_kind {
     RECORD_FAIL = 17,         /* size, stack, stream, device */
     RECORD_STEP = 18,         /* depth if a generation ended, id if an optimizer stepped */
     /* In these two, `reserved` is the sum of all pages, so it includes those pinned on the host. */
-    RECORD_USAGE = 19,    /* total, free, reserved, limit, device, pinned, process */
+    RECORD_USAGE = 19, /* total, free, reserved, limit, device, pinned, process, asleep, backup */
     RECORD_SNAPSHOT = 20, /* enum record_occasion, device, the lines of kintsu_sheet, pinned */
     /* Before any block: CUDA allocated them. There are no pages, and `reserved` is what is live. */
     RECORD_FOREIGN = 21,
@@ -71,8 +71,17 @@ enum record_kind {
     /* These are never in a file: only in what the summary at exit hands over, and in a status. */
     RECORD_TALLY = 22,  /* stack, blocks, bytes, 1 + their step if it is known, device */
     RECORD_STATUS = 25, /* 1 + rank, steps, host bytes, earlier steps, host bytes then */
-    RECORD_ROOM = 26,   /* device, its limit or else its size, the peak requested */
+    RECORD_ROOM = 26,   /* device, its limit or else its size, the peak requested, asleep, backup */
+
+    /* A block is freed when it sleeps, and allocated when it wakes. This ties the two together. */
+    RECORD_SLEEP = 27, /* enum record_sleep, the block's address as it is, device */
     RECORD_KINDS
+};
+
+enum record_sleep {
+    RECORD_SLEEPS, /* Before its RECORD_FREE. */
+    RECORD_WOKE,   /* After its RECORD_ALLOCATE. */
+    RECORD_FREED_ASLEEP
 };
 
 enum record_heap {

@@ -4,6 +4,7 @@
 #include "base/site.h"
 #include "base/timing.h"
 #include "claim.h"
+#include "device/backup.h"
 #include "device/pool.h"
 #include "device/sheet.h"
 #include "process/core.h"
@@ -169,13 +170,13 @@ static void write_old_block(const struct device *dev, const struct span *block, 
 
 static void write_present(const struct device *dev) {
     LIST_EACH(heap, heap, &dev->heaps.all, link) {
-        if (heap->pages.count)
+        if (heap->pages.count && !heap->is_asleep)
             write_pages(dev, heap, heap->pages.items, heap->pages.items + heap->pages.count);
         if (heap->pool && heap->pool->released)
             RECORD_WRITE(&writer, RECORD_RELEASE_POOL, heap_number(heap), (uint64_t)dev->index);
     }
-    TABLE_EACH(span, block, &dev->blocks.table)
-        write_old_block(dev, block, false);
+    EACH_AWAKE_BLOCK(block, dev)
+    write_old_block(dev, block, false);
     LIST_EACH(block_extra, extra, &dev->holds.list, hold) {
         write_old_block(dev, extra->block, true);
     }
@@ -198,7 +199,7 @@ void recorder_usage(const struct device *dev, uint64_t process_bytes) {
     RECORD_WRITE(&writer, RECORD_USAGE, dev->memory.info.total_bytes, free_bytes,
                  dev->memory.reserved + pinned,
                  dev->memory.limit == UINT64_MAX ? 0 : dev->memory.limit, (uint64_t)dev->index,
-                 pinned, process_bytes);
+                 pinned, process_bytes, dev->blocks.asleep_requested, backups_bytes(dev));
     recorder_end_writing();
 }
 
@@ -277,7 +278,20 @@ static void hear(const struct device *dev, const struct event *event) {
         RECORD_WRITE(&writer, RECORD_UNMAP, record_address(&writer, event->addr), event->bytes,
                      device);
         break;
+    case EVENT_AWAKE:
+        write_old_block(dev, event->block, false);
+        RECORD_WRITE(&writer, RECORD_SLEEP, RECORD_WOKE, event->block->addr, device);
+        break;
+    case EVENT_ASLEEP:
+        RECORD_WRITE(&writer, RECORD_SLEEP, RECORD_SLEEPS, event->block->addr, device);
+        RECORD_WRITE(&writer, RECORD_FREE, record_address(&writer, event->block->addr), false, 0,
+                     device);
+        break;
     case EVENT_FREED: {
+        if (block_is_asleep(&dev->heaps, event->block)) {
+            RECORD_WRITE(&writer, RECORD_SLEEP, RECORD_FREED_ASLEEP, event->block->addr, device);
+            break;
+        }
         uint64_t stream = clock && clock != event->block->block.clock
                               ? recorder_stream_number(clock->handle, clock)
                               : 0;

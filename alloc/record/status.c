@@ -6,6 +6,7 @@
 #include "base/site.h"
 #include "base/thread.h"
 #include "base/timing.h"
+#include "device/backup.h"
 #include "device/sheet.h"
 #include "process/core.h"
 #include "status_page.h"
@@ -54,7 +55,7 @@ struct copy {
     ARRAY(struct live_block) blocks;
     struct {
         kintsu_sheet sheet;
-        uint64_t pinned, room, peak;
+        uint64_t pinned, room, peak, asleep, backup;
     } devices[MAX_DEVICES];
     uint64_t device_mask, steps;
 };
@@ -64,7 +65,7 @@ struct copy {
 static kintsu_status copy_device(struct copy *copy, struct device *dev) {
     bool gains = dev->counters.blocks_at_step.latest > dev->counters.blocks_at_step.older;
     TRY(ARRAY_RESERVE(copy->blocks, copy->blocks.count + dev->blocks.table.count));
-    TABLE_EACH(span, block, &dev->blocks.table) {
+    EACH_AWAKE_BLOCK(block, dev) {
         if (block_is_twin(block)) continue;
         const struct origin *origin = block_origin(block);
         uint64_t step_field = origin ? 1 + (gains ? origin->step : 0) : 0;
@@ -77,6 +78,8 @@ static kintsu_status copy_device(struct copy *copy, struct device *dev) {
     copy->devices[dev->index].pinned = spill_pinned(&dev->spill);
     copy->devices[dev->index].room = min_u64(dev->memory.limit, dev->memory.info.total_bytes);
     copy->devices[dev->index].peak = dev->blocks.peak_requested;
+    copy->devices[dev->index].asleep = dev->blocks.asleep_requested;
+    copy->devices[dev->index].backup = backups_bytes(dev);
     return KINTSU_OK;
 }
 
@@ -132,7 +135,8 @@ static void write_status(struct record_writer *writer, const struct copy *copy) 
         record_sheet(writer, RECORD_ON_DEMAND, index, &copy->devices[index].sheet,
                      copy->devices[index].pinned);
         RECORD_WRITE(writer, RECORD_ROOM, index, copy->devices[index].room,
-                     copy->devices[index].peak);
+                     copy->devices[index].peak, copy->devices[index].asleep,
+                     copy->devices[index].backup);
     }
     struct modules modules = {0};
     for (size_t i = 0; i < copy->blocks.count; i++) {
@@ -216,7 +220,7 @@ void status_follow_devices(void) {
     uint64_t rank;
     rank_field = rank_find(&rank) ? rank + 1 : 0;
     pthread_t thread;
-    if (page && thread_start_masked(&thread, serve) == 0)
+    if (page && thread_start_masked(&thread, serve, NULL) == 0)
         (void)pthread_detach(thread);
     else
         drop_page();

@@ -41,7 +41,7 @@ int trigger_arm(int signal_number, void (*action)(void)) {
     }
     armed_action = action;
     leaving = false;
-    int error = thread_start_masked(&thread, serve);
+    int error = thread_start_masked(&thread, serve, NULL);
     if (error) return error;
     armed_signal = signal_number;
     struct sigaction ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART};

@@ -1,6 +1,7 @@
 #include "exports.h"
 
 #include "device/block.h"
+#include "process/core.h"
 #include "process/lookup.h"
 
 /* These give the page that holds the byte at `addr`, and where in the page that is. */
@@ -95,5 +96,19 @@ kintsu_status share_export(struct device *dev, const struct ipc_handle *ipc_hand
     reply->page_bytes = page ? page->size : dev->memory.info.granularity;
     reply->segment_bytes =
         block ? segment_size_of(dev, block) : ipc_handle->bytes - ipc_handle->lead;
-    return page ? pages_export(&dev->memory, page, fd) : KINTSU_OK;
+    if (!page) return KINTSU_OK;
+    const struct heap *heap = lookup_heap(&dev->heaps, page->addr);
+    if (heap->is_asleep) return fail(KINTSU_ERR_BUSY, "the memory is asleep");
+    TRY(pages_export(&dev->memory, page, fd));
+    if (block) block->block.extra->is_exported = true;
+    if (!ipc_handle->is_for_block) page->is_registered = true;
+    return KINTSU_OK;
+}
+
+void share_note_registration(uint64_t addr) {
+    EACH_OPEN_DEVICE(dev) {
+        DEVICE_LOCKED(dev);
+        const struct span *block = block_containing(&dev->blocks, addr);
+        if (block) page_at(dev, block, addr, &(uint64_t){0})->is_registered = true;
+    }
 }

@@ -15,4 +15,7 @@ kintsu_status share_describe_pages(const struct device *dev, const struct segmen
 kintsu_status share_export(struct device *dev, const struct ipc_handle *ipc_handle,
                            uint64_t position, struct ipc_reply *reply, int *fd);
 
+/* A library has prepared the memory at `addr` for RDMA. The caller holds no lock. */
+void share_note_registration(uint64_t addr);
+
 #endif

@@ -98,8 +98,10 @@ kintsu_status lease_begin(int connection, struct device *dev, const struct ipc_h
     TRY(ARRAY_RESERVE(leases, leases.count + 1));
     device_lock(dev);
     struct block_extra *extra = blocks_find_shared(dev, ipc_handle->address, ipc_handle->serial);
-    if (extra) extra->leases++;
+    bool is_asleep = extra && block_is_asleep(&dev->heaps, extra->block);
+    if (extra && !is_asleep) extra->leases++;
     device_unlock(dev);
+    if (is_asleep) return fail(KINTSU_ERR_BUSY, "the memory is asleep");
     if (!extra && ipc_handle->outlives_block) return KINTSU_OK;
     if (!extra) return fail(KINTSU_ERR_POINTER, "the block has been freed");
     leases.items[leases.count++] =

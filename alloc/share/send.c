@@ -124,7 +124,7 @@ static void watch_for_forks(void) {
 }
 
 static bool start_thread(void) {
-    errno = thread_start_masked(&thread, listen_for_receivers);
+    errno = thread_start_masked(&thread, listen_for_receivers, NULL);
     return !errno;
 }
 

@@ -3,12 +3,13 @@
 //
 // PyTorch's allocator stays alive behind it, and serves what is not kintsu's memory by nature: a
 // MemPool with an allocator of its own or one that must not be split, memory from a process without
-// kintsu, torch_memory_saver's regions, and all requests while caching is off. It hears of every
-// pool, so that it routes alike.
+// kintsu, the regions that torch_memory_saver itself pauses, and all requests while caching is off.
+// It hears of every pool, so that it routes alike.
 #include "capacity.hpp"
 #include "mover.hpp"
 #include "snapshot.hpp"
 #include "streams.hpp"
+#include "workspaces.hpp"
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDAException.h>
@@ -93,6 +94,7 @@ class Adapter final : public theirs::CUDAAllocator {
     // ---- Blocks ----
 
     c10::DataPtr allocate(size_t size) override {
+        WorkspaceGuard guard(__builtin_return_address(0));
         DeviceIndex index = current_device();
         return own(take(size, where_of(c10::cuda::getCurrentCUDAStream(index))), index);
     }

@@ -152,7 +152,7 @@ typedef struct kintsu_range {
     int32_t device;
     uint32_t stitched; /* 1 for a live block that is made of several ranges. */
     uint32_t on_host;  /* 1 if it has spilled. No line of the balance sheet counts it then. */
-    uint32_t unused;
+    uint32_t asleep;   /* 1 if it sleeps, and then too. */
 } kintsu_range;
 
 /* The range is valid during the call. Return false to stop. */
@@ -225,6 +225,12 @@ typedef struct kintsu_stats {
     uint64_t spilled_blocks;
     uint64_t spills;        /* Requests that the host has served since the start. */
     uint64_t spill_wait_ns; /* The time that requests have spent getting host memory. */
+
+    /* After kintsu_sleep. The sheets and the other counts of what is held leave these out. */
+    uint64_t asleep; /* Sleeping blocks, as asked for. */
+    uint64_t asleep_blocks;
+    uint64_t to_wake; /* What waking all of them would reserve. */
+    uint64_t backup;  /* Host memory held for their contents, or kept for the next sleep. */
 } kintsu_stats;
 
 /* Never waits. A device that kintsu has not used reports zeros, and gets no context. */
@@ -323,6 +329,31 @@ KINTSU_API kintsu_status kintsu_capture_end(kintsu_pool pool);
 /* Call after the last launch of the pool's graphs; they may still be running. Live blocks in the
  * pool stay valid until they are freed. */
 KINTSU_API kintsu_status kintsu_pool_release(kintsu_pool pool);
+
+/* ---- Sleeping ---- */
+
+/* Tags this thread's requests from now on, or with NULL ends that. A pool has the tag of its first
+ * request. `previous`, which may be NULL, gets the tag before, in text that lasts for good. A
+ * process can have 256 tags of up to 255 bytes. */
+KINTSU_API kintsu_status kintsu_set_tag(const char *tag, const char **previous);
+
+enum {
+    KINTSU_SLEEP_DISCARD = 1,   /* Keep no contents: they are undefined after the wake. */
+    KINTSU_WAKE_KEEP_BACKUP = 2 /* Keep the host's buffer, which makes the next sleep faster. */
+};
+
+/* Waits for the devices, copies the tag's blocks to the host, and gives their memory back to the
+ * driver. NULL means all memory, tagged or not. The blocks keep their addresses and may be freed,
+ * but no work may use them from this call until the wake. Later requests get new memory.
+ *
+ * KINTSU_ERR_BUSY says why something cannot sleep, and KINTSU_ERR_NO_MEMORY that the host has no
+ * room. Nothing has changed then. After any other failure, the message says if some of the memory
+ * sleeps. Its contents are safe, and the call can be repeated. */
+KINTSU_API kintsu_status kintsu_sleep(const char *tag, uint32_t flags);
+
+/* Brings them back at the same addresses, so graphs that name them stay valid. It trims if that
+ * makes the room. After a failure, what has not woken sleeps on, and the call can be repeated. */
+KINTSU_API kintsu_status kintsu_wake(const char *tag, uint32_t flags);
 
 /* ---- Recording ---- */
 

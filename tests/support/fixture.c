@@ -114,8 +114,9 @@ static void keep_spares(struct slab *slab, int count) {
 
 static uint64_t requested_in_all(void) {
     uint64_t requested = 0;
-    for (uint64_t mask = core_open_mask(); mask; mask &= mask - 1)
-        requested += core_device(lowest_bit(mask))->blocks.requested;
+    EACH_OPEN_DEVICE(dev) {
+        requested += dev->blocks.requested + dev->blocks.asleep_requested;
+    }
     return requested;
 }
 

@@ -72,7 +72,7 @@ struct view *parts_stitch(uint64_t *home) {
     *home = parts_grow(4);
     parts_carve(parts.heap->safe, *home + PAGE, PAGE);
     parts_carve(parts.heap->safe, *home + 3 * PAGE, PAGE);
-    OK(stitch_survey(&parts.memory, &parts.heaps, NULL));
+    OK(stitch_survey(&parts.memory, parts.heaps.main, NULL));
     ck_assert_uint_eq(stitch_capacity(&parts.memory, BLOCK_UNIT, true), 2 * PAGE);
     struct view *view = stitch_plan(&parts.memory, 2 * PAGE, BLOCK_UNIT);
     ck_assert_ptr_nonnull(view);

@@ -179,12 +179,14 @@ bool analysis_run(struct analysis *analysis) {
         return false;
     find_peak(analysis);
     find_outlook(analysis);
+    /* Each wake would look like carry-over, and each sleep like churn. */
+    bool slept = has_slept(analysis->device);
     if (!find_leak(analysis) || !survey_layout(analysis) || !find_forecast(analysis) ||
-        !find_carry_over(analysis) || !find_spill(analysis) || !find_host_growth(analysis) ||
-        !find_spike(analysis))
+        (!slept && !find_carry_over(analysis)) || !find_spill(analysis) ||
+        !find_host_growth(analysis) || !find_spike(analysis))
         return false;
     find_outside_growth(analysis);
-    find_churn(analysis);
+    if (!slept) find_churn(analysis);
     for (int kind = 0; kind < FINDING_KINDS; kind++)
         rank_holders(stacks, &analysis->findings[kind]);
     return true;

@@ -35,14 +35,24 @@ struct courses {
     uint32_t teardown; /* From this moment on, a free is only the program's end. Or NEVER. */
 };
 
+/* A block that sleeps has not been freed. */
+static uint32_t block_count(const struct analysis *analysis) {
+    const struct snapshot_device *device = analysis->device;
+    return has_slept(device) ? device->whole_lives.count : device->lives.count;
+}
+
+static const struct life *block_at(const struct analysis *analysis, uint32_t index) {
+    const struct snapshot_device *device = analysis->device;
+    return has_slept(device) ? &device->whole_lives.items[index] : &device->lives.items[index];
+}
+
 /* When a main function returns, it frees what it had leaked along with its model. */
 static uint32_t find_teardown(const struct analysis *analysis) {
-    const struct snapshot_device *device = analysis->device;
     uint32_t last = analysis->steps.items[analysis->steps.count - 1];
     uint64_t freed = 0;
     uint64_t kept = 0;
-    for (uint32_t i = 0; i < device->lives.count; i++) {
-        const struct life *life = &device->lives.items[i];
+    for (uint32_t i = 0; i < block_count(analysis); i++) {
+        const struct life *life = block_at(analysis, i);
         bool is_set_up = life->born < analysis->steps.items[0] &&
                          (!life->born || birth_role(analysis->snapshot, life) == ROLE_SETUP);
         if (is_set_up && life->died >= last) *(life->died == NEVER ? &kept : &freed) += life->size;
@@ -169,13 +179,12 @@ static bool has_leaked(const struct analysis *analysis, const struct courses *co
 
 /* By majority vote, and then a count. */
 static uint64_t usual_size(const struct analysis *analysis, const struct courses *courses) {
-    const struct snapshot_device *device = analysis->device;
     uint64_t size = 0;
     uint32_t lead = 0;
     uint32_t count = 0;
     for (int pass = 0; pass < 2; pass++) {
-        for (uint32_t i = 0; i < device->lives.count; i++) {
-            const struct life *life = &device->lives.items[i];
+        for (uint32_t i = 0; i < block_count(analysis); i++) {
+            const struct life *life = block_at(analysis, i);
             if (!has_leaked(analysis, courses, life)) continue;
             if (!pass && !lead) size = life->size;
             if (!pass) lead = life->size == size ? lead + 1 : lead - 1;
@@ -186,10 +195,9 @@ static uint64_t usual_size(const struct analysis *analysis, const struct courses
 }
 
 static void count_leaked(struct analysis *analysis, const struct courses *courses) {
-    const struct snapshot_device *device = analysis->device;
     uint32_t latest_step = 0;
-    for (uint32_t i = 0; i < device->lives.count; i++) {
-        const struct life *life = &device->lives.items[i];
+    for (uint32_t i = 0; i < block_count(analysis); i++) {
+        const struct life *life = block_at(analysis, i);
         if (!has_leaked(analysis, courses, life)) continue;
         finding_add(&analysis->findings[FINDING_LEAK], life->site, life->size);
         uint32_t step = step_at(analysis, life->born);
@@ -215,7 +223,6 @@ static void count_sets(struct analysis *analysis, const struct course *courses) 
 
 bool find_leak(struct analysis *analysis) {
     const struct snapshot *snapshot = analysis->snapshot;
-    const struct snapshot_device *device = analysis->device;
     if (!analysis->steps.count) return true;
     uint32_t last = analysis->steps.count - 1;
     uint32_t first = last > 3 ? last / 4 : 0;
@@ -227,8 +234,8 @@ bool find_leak(struct analysis *analysis) {
     if (!of_site) return false;
     const struct courses courses = {of_site, find_teardown(analysis)};
     struct course *older = &of_site[snapshot->stacks.sites.count];
-    for (uint32_t i = 0; i < device->lives.count; i++) {
-        const struct life *life = &device->lives.items[i];
+    for (uint32_t i = 0; i < block_count(analysis); i++) {
+        const struct life *life = block_at(analysis, i);
         struct course *course = life->born ? &of_site[life->site] : older;
         follow(&courses, life, moments, course);
         if (life->born) follow_sets(analysis, &courses, life);

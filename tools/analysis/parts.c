@@ -211,7 +211,7 @@ static bool shows_a_model(const struct analysis *analysis) {
 
 bool parts_find(struct parts *parts, const struct analysis *analysis) {
     *parts = (struct parts){.analysis = analysis, .passes_in_step = 1};
-    if (!shows_a_model(analysis)) return true;
+    if (has_slept(analysis->device) || !shows_a_model(analysis)) return true;
     size_t stacks = analysis->snapshot->stacks.list.count;
     struct sorter sorter = {
         .parts = parts, .analysis = analysis, .was_temporary = calloc(stacks, sizeof(bool))};

@@ -24,6 +24,7 @@ void snapshot_destroy(struct snapshot *snapshot) {
         struct snapshot_device *device = &snapshot->devices[i];
         ARRAY_FREE(device->segments);
         ARRAY_FREE(device->lives);
+        ARRAY_FREE(device->whole_lives);
         ARRAY_FREE(device->events);
         ARRAY_FREE(device->changes);
         ARRAY_FREE(device->loans);

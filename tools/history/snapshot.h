@@ -88,7 +88,10 @@ struct snapshot_device {
     struct device_sheet sheet;        /* At the end. */
     ARRAY32(struct segment) segments; /* At the end. */
     ARRAY32(struct life) lives;       /* Those with a birth are in its order. */
-    ARRAY32(struct event) events;     /* That of moment m is at m - 1. */
+    /* A block has a life for each time that it is awake. If any has slept, this has one for each
+     * block, from its allocation to its free. */
+    ARRAY32(struct life) whole_lives;
+    ARRAY32(struct event) events; /* That of moment m is at m - 1. */
     ARRAY32(struct segment) changes;
     ARRAY32(struct loan) loans; /* In the order of their lives. */
     ARRAY32(uint32_t) spilled;  /* The lives that were on the host. */
@@ -103,6 +106,10 @@ struct snapshot_device {
     uint64_t capacity;      /* What the allocator was allowed to reserve. Zero if it is unknown. */
     uint64_t stated_peak;   /* Of the live bytes, where the history does not show it. */
 };
+
+static inline bool has_slept(const struct snapshot_device *device) {
+    return device->whole_lives.count != 0;
+}
 
 enum allocator {
     ALLOCATOR_KINTSU,

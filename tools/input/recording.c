@@ -1,7 +1,9 @@
 /* kintsu's own recordings: see docs/file-formats.md. */
 #include "base/bits.h"
+#include "base/units.h"
 #include "formats.h"
 #include "recording_pages.h"
+#include "recording_sleep.h"
 #include "recording_stacks.h"
 
 #include <inttypes.h>
@@ -18,6 +20,7 @@ enum {
 
 struct recorded_device {
     struct recording_pages pages;
+    struct recording_sleep sleep;
     uint64_t reserved, lent;
     uint64_t capacity, device_free; /* By the driver's latest word. */
     uint64_t capacity_at_failure;
@@ -140,6 +143,21 @@ static bool read_free(struct reader *reader, bool settles) {
         reader->builder, fields[field], (struct new_block){.address = fields[0]});
 }
 
+static bool read_sleep(struct reader *reader) {
+    const uint64_t *fields = reader->record.fields;
+    struct recorded_device *device = device_in(reader, 2);
+    if (!device) return false;
+    const struct life *life =
+        fields[1] ? builder_life_at(reader->builder, fields[2], fields[1]) : NULL;
+    if (!fields[1] || fields[0] > RECORD_FREED_ASLEEP ||
+        !life != (fields[0] == RECORD_FREED_ASLEEP))
+        return corrupt(reader, "a block that is not live sleeps or wakes");
+    return builder_within_limit(reader->builder, ++reader->builder->records) &&
+           OR_NO_MEMORY(recording_sleep_note(&device->sleep,
+                                             &reader->builder->snapshot->devices[fields[2]],
+                                             (enum record_sleep)fields[0], fields[1], life));
+}
+
 static bool read_fail(struct reader *reader) {
     const uint64_t *fields = reader->record.fields;
     struct recorded_device *device = device_in(reader, 3);
@@ -217,6 +235,9 @@ static bool read_usage(struct reader *reader) {
     if (fields[0] > SNAPSHOT_MAX_ADDRESS || fields[1] > fields[0] || fields[5] > device->reserved)
         return corrupt(reader, "the driver's figures are impossible");
     uint64_t on_device = device->reserved - fields[5];
+    device->sleep.asleep = fields[7];
+    device->sleep.most_asleep = max_u64(device->sleep.most_asleep, fields[7]);
+    device->sleep.most_backup = max_u64(device->sleep.most_backup, fields[8]);
     device->device_free = fields[1];
     device->capacity = min_u64(fields[1] + on_device, fields[3] ? fields[3] : UINT64_MAX);
     struct gauge gauge = {.time_us = reader->builder->time_us,
@@ -349,6 +370,8 @@ static bool read_record(struct reader *reader) {
     case RECORD_FREE:
     case RECORD_SETTLE:
         return read_free(reader, record->kind == RECORD_SETTLE);
+    case RECORD_SLEEP:
+        return read_sleep(reader);
     case RECORD_MAP:
         return read_map(reader);
     case RECORD_UNMAP:
@@ -418,6 +441,24 @@ static bool finish_devices(struct reader *reader) {
                         reader->rescues, reader->rescues == 1 ? "" : "s");
 }
 
+static bool finish_sleep(struct reader *reader) {
+    for (uint64_t mask = reader->device_mask; mask; mask &= mask - 1) {
+        int index = lowest_bit(mask);
+        const struct recording_sleep *sleep = &reader->devices[index].sleep;
+        if (!OR_NO_MEMORY(
+                recording_sleep_finish(sleep, &reader->builder->snapshot->devices[index])))
+            return false;
+        if (sleep->most_asleep &&
+            !builder_note(reader->builder,
+                          "On GPU %d, up to %s was asleep, and %s at the end. That is not counted "
+                          "as live. Its backups took up to %s of the host's memory.",
+                          index, units(sleep->most_asleep).text, units(sleep->asleep).text,
+                          units(sleep->most_backup).text))
+            return false;
+    }
+    return true;
+}
+
 static bool read_all(struct reader *reader, const struct input *input) {
     struct problem *problem = reader->builder->problem;
     uint64_t wanted = input->until_snapshot;
@@ -430,7 +471,8 @@ static bool read_all(struct reader *reader, const struct input *input) {
     if (reader->snapshots < wanted)
         return bad_input(problem, "there is no snapshot %" PRIu64 ": the recording has %" PRIu64,
                          wanted, reader->snapshots);
-    return (wanted || note_ending(reader)) && mark_steps(reader) && finish_devices(reader);
+    return (wanted || note_ending(reader)) && mark_steps(reader) && finish_devices(reader) &&
+           finish_sleep(reader);
 }
 
 static bool read_recording(struct builder *builder, const struct input *input) {
@@ -444,8 +486,10 @@ static bool read_recording(struct builder *builder, const struct input *input) {
     /* Only a framework's blocks have Python frames. */
     builder->snapshot->made_c_calls = !stacks->saw_pytorch && !stacks->saw_python;
     recording_stacks_destroy(&reader.stacks);
-    for (int i = 0; i < RECORDED_DEVICES; i++)
+    for (int i = 0; i < RECORDED_DEVICES; i++) {
         recording_pages_destroy(&reader.devices[i].pages);
+        recording_sleep_destroy(&reader.devices[i].sleep);
+    }
     ARRAY_FREE(reader.step_ends);
     return read;
 }

@@ -57,6 +57,8 @@ static bool read_record(struct reader *reader, struct problem *problem) {
     } else if (kind == RECORD_ROOM) {
         device->room = fields[1];
         device->peak = fields[2];
+        device->asleep = fields[3];
+        device->backup = fields[4];
     } else {
         struct status_block block = {fields[2], min_u64(excess(fields[3], 1), status->steps),
                                      .device = (uint32_t)index};
@@ -162,6 +164,9 @@ static bool add_notes(struct builder *builder, const struct status *status) {
         builder->snapshot->devices[index].stated_peak = device->peak;
         noted = builder_note(builder, "GPU %d has %s reserved, and at its peak had %s live.", index,
                              units(device->sheet.reserved).text, units(device->peak).text);
+        if (noted && device->asleep)
+            noted = builder_note(builder, "%s more is asleep, and is not counted as live.",
+                                 units(device->asleep).text);
     }
     return noted;
 }

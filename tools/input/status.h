@@ -23,7 +23,7 @@ struct status {
     uint64_t device_mask;
     struct status_device {
         kintsu_sheet sheet;
-        uint64_t pinned, room, peak;
+        uint64_t pinned, room, peak, asleep, backup;
     } devices[STATUS_DEVICES];
     ARRAY32(struct status_block) blocks;
     struct snapshot *snapshot; /* Only for its stacks. */

@@ -62,6 +62,8 @@ static void print_sheet(FILE *to, int index, const struct status_device *device)
     SAY("  GPU %d: %s reserved of %s, and at most %s live so far", index,
         units(sheet->reserved).text, units(device->room).text, units(device->peak).text);
     if (device->pinned) SAY(". %s is pinned for spilling", units(device->pinned).text);
+    if (device->asleep) SAY(". %s is asleep", units(device->asleep).text);
+    if (device->backup) SAY(". %s is pinned for backups", units(device->backup).text);
     SAY("\n    = %s requested", units(sheet->requested).text);
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (parts[i].bytes) SAY(" + %s %s", units(parts[i].bytes).text, parts[i].name);

@@ -24,6 +24,7 @@ struct CUgraphNode_st;
     X(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                                                   \
     X(CUDA_PEER_ALREADY_ENABLED, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                      \
     X(CUDA_CONTEXT_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                                \
+    X(CUDA_NOT_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713)                             \
     X(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801)                                           \
     X(CUDA_CAPTURE_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)                        \
     X(CUDA_CAPTURE_IMPLICIT, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                              \
@@ -39,6 +40,7 @@ struct CUgraphNode_st;
     X(CUDA_ON_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE, 1)                                              \
     X(CUDA_ON_HOST, CU_MEM_LOCATION_TYPE_HOST, 2)                                                  \
     X(CUDA_ON_HOST_NODE, CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)                                        \
+    X(CUDA_REGISTER_FOR_ALL, CU_MEMHOSTREGISTER_PORTABLE, 1)                                       \
     X(CUDA_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                      \
     X(CUDA_MINIMUM_GRANULARITY, CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                               \
     X(CUDA_EVENT_UNTIMED, CU_EVENT_DISABLE_TIMING, 2)                                              \
@@ -119,6 +121,8 @@ struct cuda_access {
     X(MemFree, 3020, cuda_u64)                                                                     \
     X(MemAllocHost, 3020, void **, size_t)                                                         \
     X(MemFreeHost, 2000, void *)                                                                   \
+    X(MemHostRegister, 6050, void *, size_t, unsigned)                                             \
+    X(MemHostUnregister, 4000, void *)                                                             \
     X(MemGetAllocationGranularity, 10020, size_t *, const struct cuda_page_properties *, unsigned) \
     X(MemAddressReserve, 10020, cuda_u64 *, size_t, size_t, cuda_u64, cuda_u64)                    \
     X(MemAddressFree, 10020, cuda_u64, size_t)                                                     \
@@ -128,6 +132,8 @@ struct cuda_access {
     X(MemUnmap, 10020, cuda_u64, size_t)                                                           \
     X(MemSetAccess, 10020, cuda_u64, size_t, const struct cuda_access *, size_t)                   \
     X(MemcpyDtoD, 3020, cuda_u64, cuda_u64, size_t)                                                \
+    X(MemcpyDtoHAsync, 3020, void *, cuda_u64, size_t, kintsu_stream)                              \
+    X(MemcpyHtoDAsync, 3020, cuda_u64, const void *, size_t, kintsu_stream)                        \
     X(MemExportToShareableHandle, 10020, void *, cuda_u64, unsigned, cuda_u64)                     \
     X(MemImportFromShareableHandle, 10020, cuda_u64 *, void *, unsigned)                           \
     X(StreamGetCtx, 9020, kintsu_stream, cuda_context *)                                           \

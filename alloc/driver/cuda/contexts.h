@@ -83,6 +83,7 @@ kintsu_status cuda_sole_active_device(int *device);
 kintsu_status cuda_memory_open(int device, uint64_t *granularity);
 
 void cuda_memory_fill_table(struct driver *driver);
+void cuda_pinned_fill_table(struct driver *driver);
 void cuda_streams_fill_table(struct driver *driver);
 
 #endif

@@ -68,6 +68,7 @@ static void load(void) {
                             .current_device = current_device,
                             .can_access_peer = can_access_peer};
     cuda_memory_fill_table(&table);
+    cuda_pinned_fill_table(&table);
     cuda_streams_fill_table(&table);
     for (int i = 0; i < cuda_device_count; i++)
         if (!load_step("cuDeviceGet", libcuda.DeviceGet(&cuda_devices[i].id, i))) return;

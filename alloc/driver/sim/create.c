@@ -65,6 +65,7 @@ struct sim *sim_create(const struct sim_config *config) {
                                   .can_access_peer = can_access_peer,
                                   .now_ns = now_ns};
     sim_memory_fill_table(&sim->driver);
+    sim_pinned_fill_table(&sim->driver);
     sim_streams_fill_table(&sim->driver);
     sim_events_fill_table(&sim->driver);
     sim->backing_file = sim->config.backed ? memfd_create("kintsu-sim", MFD_CLOEXEC) : -1;
@@ -92,6 +93,7 @@ void sim_destroy(struct sim *sim) {
     sim_events_destroy(sim);
     sim_order_destroy(sim);
     sim_memory_destroy(sim);
+    sim_pinned_destroy(sim);
     if (sim->backing_file >= 0) close(sim->backing_file);
     pthread_mutex_destroy(&sim->lock);
     free(sim);

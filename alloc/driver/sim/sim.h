@@ -108,14 +108,15 @@ void sim_on_wait(struct sim *sim, void (*hook)(void *user), void *user);
 struct sim_counts {
     /* Held now, over all devices. */
     uint64_t handles, handle_bytes, mappings, reservations, reserved_address_bytes, events;
-    uint64_t pinned_bytes; /* Of handles on the host, which `handle_bytes` leaves out. */
+    uint64_t pinned_bytes; /* Of buffers, and of handles on the host. `handle_bytes` has neither. */
     uint64_t context_mask; /* Devices that open_device has given a context. */
     /* Since the start. */
     uint64_t peak_handle_bytes;
     uint64_t calls; /* Of every entry but now_ns. */
     uint64_t creates, releases, maps, unmaps, event_records, device_event_records;
-    uint64_t blocking_waits; /* Calls of event_wait with a timeout that met unfinished work. */
-    uint64_t synchronizes;   /* Waits for a whole device, of any kind. */
+    uint64_t pins, copied_bytes; /* The second by copy_pinned. */
+    uint64_t blocking_waits;     /* Calls of event_wait with a timeout that met unfinished work. */
+    uint64_t synchronizes;       /* Waits for a whole device, of any kind. */
     uint64_t violations;
 };
 

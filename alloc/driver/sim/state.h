@@ -142,6 +142,11 @@ struct sim_capture {
     struct table usages; /* By handle id. Nodes do not run, so they conflict only here. */
 };
 
+struct sim_buffer {
+    char *start;
+    uint64_t bytes;
+};
+
 struct sim {
     pthread_mutex_t lock;
     struct driver driver;
@@ -166,6 +171,7 @@ struct sim {
     ARRAY(struct sim_reservation) reservations; /* Sorted. */
     int backing_file;                           /* -1 unless backed. */
     uint64_t backing_bytes;
+    ARRAY(struct sim_buffer) buffers; /* Pinned ones. */
 
     struct sim_queue *queues, *spare_queues, *gathered;
     uint64_t last_seq;
@@ -276,6 +282,11 @@ void sim_memory_fill_table(struct driver *driver);
 /* Frees the device's memory from mem_alloc. Its work has ended. */
 void sim_memory_reset(struct sim *sim, int device);
 void sim_memory_destroy(struct sim *sim);
+
+/* ---- pinned.c ---- */
+
+void sim_pinned_fill_table(struct driver *driver);
+void sim_pinned_destroy(struct sim *sim);
 
 /* ---- streams.c ---- */
 

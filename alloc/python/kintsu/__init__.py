@@ -11,6 +11,7 @@ from ._library import version as _version
 from ._modules import ModuleMemory, ModuleWatch, watch_modules
 from ._recording import Recording, record, snapshot
 from ._report import Report, report
+from ._sleep import region, sleep, wake
 from ._spill import configure
 from ._stats import stats, summary
 from ._steps import mark_step
@@ -38,10 +39,13 @@ __all__ = [
     "live_blocks",
     "mark_step",
     "record",
+    "region",
     "report",
+    "sleep",
     "snapshot",
     "stats",
     "summary",
+    "wake",
     "watch_modules",
     "why",
 ]

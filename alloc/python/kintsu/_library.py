@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).resolve().parent
 OWN_CODE = __file__.removesuffix("_library.py")
 """How the file names in kintsu's own frames begin. Python resolves no links in those."""
 SONAME = "libkintsu.so.0"
+BAD_ARGUMENT = 1
 NO_MEMORY = 2
 BAD_OPTION = 10
 BAD_FILE = 14
@@ -69,6 +70,7 @@ class Stats(Structure):
         ("now", Sheet),
         ("at_peak", Sheet),
         *_words(*SIZES, *COUNTS, *SPILL_SIZES, *SPILL_COUNTS, "spill_wait_ns"),
+        *_words("asleep", "asleep_blocks", "to_wake", "backup"),
     )
 
 
@@ -131,6 +133,9 @@ def _load() -> ctypes.CDLL:
         "get_option": (c_int, c_char_p, POINTER(c_uint64)),
         "get_stats": (c_int, c_int, POINTER(Stats)),
         "describe_site": (c_char_p, c_void_p, c_char_p, c_size_t),
+        "set_tag": (c_int, c_char_p, POINTER(c_char_p)),
+        "sleep": (c_int, c_char_p, c_uint32),
+        "wake": (c_int, c_char_p, c_uint32),
         "recording_start": (c_int, c_char_p),
         "recording_stop": (c_int,),
         "recording_snapshot": (c_int,),
@@ -141,6 +146,7 @@ def _load() -> ctypes.CDLL:
         "framework_meet_neighbours": (c_bool,),
         "framework_list": (c_int, c_uint64, POINTER(Piece), c_size_t, POINTER(c_size_t)),
         "framework_spare": (Spare, c_int),
+        "framework_find_backup": (c_bool, c_void_p, c_size_t, POINTER(c_void_p)),
         "framework_devices": (c_uint64,),
         "framework_set_site_source": (None, c_void_p),
         "framework_last_serial": (c_uint64,),

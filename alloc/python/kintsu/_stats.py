@@ -48,7 +48,8 @@ def stats(device: Any = None) -> dict[str, float]:
     reserved_bytes = requested_bytes + rounding_bytes + pooled_bytes + pending_bytes + idle_bytes
     + split_bytes. `fragmentation` is the share of the reserved bytes that is free, but that no
     large request can use because it shares pages with live blocks. Cached memory does not count,
-    and work in flight does not change it. Blocks on the host count in `spilled_bytes` instead.
+    and work in flight does not change it. Blocks on the host count in `spilled_bytes` instead,
+    and sleeping ones in `asleep_bytes`.
 
     On PyTorch's own allocator the figures are PyTorch's, and those that it lacks are 0.
     """
@@ -69,6 +70,8 @@ def stats(device: Any = None) -> dict[str, float]:
         **{f"{name}_bytes": getattr(raw, name) for name in SIZES + SPILL_SIZES},
         **{name: getattr(raw, name) for name in COUNTS + SPILL_COUNTS},
         "spill_wait_seconds": raw.spill_wait_ns / 1e9,
+        **{f"{name}_bytes": getattr(raw, name) for name in ("asleep", "to_wake", "backup")},
+        "asleep_blocks": raw.asleep_blocks,
         "steps": lib.kintsu_framework_steps(),
     }
 
@@ -107,4 +110,9 @@ def summary(device: Any = None) -> str:
             f"{found['spill_wait_seconds']:.2f} s for it.",
             *holders_text(holders(block for block in blocks if block.spilled)),
         ]
+    if found["to_wake_bytes"] or found["backup_bytes"]:
+        lines.append(
+            f"Asleep, and not on the device: {size['asleep']}, which takes {size['to_wake']} to "
+            f"wake. Backups have {size['backup']} of the host's memory."
+        )
     return Text("\n".join([*lines, *_leftovers.describe()]))

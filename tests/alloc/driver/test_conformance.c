@@ -384,6 +384,22 @@ START_TEST(moved_pages_keep_their_words_in_a_range_that_is_half_on_each_side) {
 }
 END_TEST
 
+START_TEST(a_pinned_buffer_takes_a_copy_across_pages_and_outlasts_a_reset) {
+    void *host = NULL;
+    map_open(base + page, page, new_handle(page));
+    program->write(base + page, 41);
+    OK(CALL(pin, 0, 3 * page, &host));
+    OK(CALL(copy_pinned, 0, base, host, 2 * page, true));
+    OK(CALL(drain, 0));
+    program->write(base + page, 0);
+    if (_i) program->reset_device();
+    OK(CALL(copy_pinned, 0, base + page, (char *)host + page, 4, false));
+    OK(CALL(unpin, 0, host, 3 * page));
+    ck_assert_uint_eq(program->read(base + page), 41);
+    ck_assert_int_eq(CALL(pin, 0, KIB * KIB * GIB, &host), KINTSU_ERR_NO_MEMORY);
+}
+END_TEST
+
 START_TEST(an_imported_page_is_the_exported_one_and_outlives_it) {
     uint64_t exported = new_handle(page);
     uint64_t imported = 0;
@@ -821,6 +837,8 @@ static void add_shared_tests(TCase *tests) {
     tcase_add_test(tests, aliases_share_their_bytes_and_cost_none);
     tcase_add_test(tests, rebound_pages_keep_their_aliases_and_take_the_device_only_while_there);
     tcase_add_test(tests, moved_pages_keep_their_words_in_a_range_that_is_half_on_each_side);
+    tcase_add_loop_test(tests, a_pinned_buffer_takes_a_copy_across_pages_and_outlasts_a_reset, 0,
+                        2);
     tcase_add_test(tests, an_imported_page_is_the_exported_one_and_outlives_it);
     tcase_add_test(tests, a_closed_descriptor_cannot_be_imported);
     tcase_add_test(tests, a_handle_holds_its_memory_and_data_until_released);

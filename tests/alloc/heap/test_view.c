@@ -4,7 +4,7 @@
 static struct views *const views = &parts.views;
 
 static struct view *find(uint64_t size) {
-    OK(stitch_survey(&parts.memory, &parts.heaps, NULL));
+    OK(stitch_survey(&parts.memory, parts.heaps.main, NULL));
     return views_find(views, size, BLOCK_UNIT);
 }
 

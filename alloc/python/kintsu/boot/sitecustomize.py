@@ -59,6 +59,10 @@ def switch_or_stop(module: "ModuleType") -> None:
     try:
         if module.__name__ == "torch":
             switch_torch(module)
+        elif module.__name__ == "torch_memory_saver":
+            from kintsu._memory_saver import serve
+
+            serve(module)
         else:
             import kintsu
 
@@ -107,7 +111,7 @@ class Finder:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name == "kintsu" and RUNNING:  # This copy, whether or not this Python has one.
             return importlib.util.spec_from_file_location(name, PACKAGE + "/__init__.py")
-        if name not in ("torch", "cupy"):
+        if name not in ("torch", "cupy", "torch_memory_saver"):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None

@@ -222,6 +222,15 @@ CUresult cuMemFreeHost(void *ptr) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostRegister(void *ptr, size_t size, unsigned flags) {
+    ENTER_CONTEXT();
+    return fake_unsafe_call();
+}
+
+CUresult cuMemHostUnregister(void *ptr) {
+    return cuMemFreeHost(NULL);
+}
+
 /* ---- Pools ---- */
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *addr, size_t size, CUmemoryPool pool,
@@ -371,6 +380,14 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
     ENTER_CONTEXT();
     memmove(to, (void *)from, bytes);
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return cuMemcpyDtoH(to, from, bytes);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    return cuMemcpyDtoH((void *)to, (CUdeviceptr)from, bytes);
 }
 
 /* Between two devices, it takes only its own allocations. */

@@ -1,0 +1,106 @@
+/* The real driver's pinned buffers. cuMemHostAlloc faults small pages in on one thread. Registering
+ * huge pages that several threads have touched is many times as fast. */
+#include "base/thread.h"
+#include "base/units.h"
+#include "contexts.h"
+#include "host_pages.h"
+
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define MOST_HELPERS 7
+#define STRETCH_BYTES (64 * MIB) /* What a thread touches at a time. */
+
+struct touching {
+    volatile char *start;
+    uint64_t bytes;
+    _Atomic uint64_t taken;
+    atomic_bool is_short;
+};
+
+/* Other ranks may be pinning too, so the host is asked before each stretch. */
+static void *touch(void *argument) {
+    struct touching *work = argument;
+    uint64_t step = (uint64_t)sysconf(_SC_PAGESIZE);
+    for (uint64_t at; (at = atomic_fetch_add(&work->taken, STRETCH_BYTES)) < work->bytes;) {
+        uint64_t end = min_u64(at + STRETCH_BYTES, work->bytes);
+        if (cuda_host_room(NULL).now < end - at) work->is_short = true;
+        if (work->is_short) break;
+        for (; at < end; at += step)
+            work->start[at] = 0;
+    }
+    return NULL;
+}
+
+static bool touch_all(void *start, uint64_t bytes) {
+    struct touching work = {.start = start, .bytes = bytes};
+    pthread_t helpers[MOST_HELPERS];
+    uint64_t count = 0;
+    while (count < min_u64(bytes / STRETCH_BYTES, MOST_HELPERS) &&
+           thread_start_masked(&helpers[count], touch, &work) == 0)
+        count++;
+    (void)touch(&work);
+    while (count)
+        (void)pthread_join(helpers[--count], NULL);
+    return !work.is_short;
+}
+
+/* A container may forbid this, and a full node gives way to others. */
+static void prefer_near_node(int device, void *start, uint64_t bytes) {
+    int node = -1;
+    if (libcuda.DeviceGetAttribute(&node, CUDA_HOST_NUMA_NODE, cuda_devices[device].id) ||
+        node < 0 || node >= 64)
+        return;
+    uint64_t nodes = bit(node);
+    (void)syscall(SYS_mbind, start, bytes, MPOL_PREFERRED, &nodes, 64 + 1, 0);
+}
+
+static kintsu_status no_room(uint64_t bytes) {
+    return fail(KINTSU_ERR_NO_MEMORY, "the host can safely give only %s, and not %s",
+                units(cuda_host_room(NULL).now).text, units(bytes).text);
+}
+
+static kintsu_status pin(void *ctx, int device, uint64_t bytes, void **host) {
+    ERRNO_KEPT;
+    CUDA_VISIT(device);
+    if (cuda_host_room(ctx).now < bytes) return no_room(bytes);
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return fail(KINTSU_ERR_NO_MEMORY, "mmap failed: %m");
+    (void)madvise(start, bytes, MADV_HUGEPAGE);
+    /* A fork would otherwise copy every pinned page, or on older kernels take them from CUDA. */
+    (void)madvise(start, bytes, MADV_DONTFORK);
+    prefer_near_node(device, start, bytes);
+    bool is_touched = touch_all(start, bytes);
+    kintsu_status status =
+        is_touched ? CUDA_CALL(MemHostRegister, start, bytes, CUDA_REGISTER_FOR_ALL) : KINTSU_OK;
+    if (!is_touched || status != KINTSU_OK) (void)munmap(start, bytes);
+    if (!is_touched) return no_room(bytes);
+    *host = start;
+    return status;
+}
+
+/* A reset has undone the registration. */
+static kintsu_status unpin(void *ctx, int device, void *host, uint64_t bytes) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    cuda_result result = libcuda.MemHostUnregister(host);
+    if (result != CUDA_NOT_REGISTERED) TRY(cuda_check("cuMemHostUnregister", result));
+    (void)munmap(host, bytes);
+    return KINTSU_OK;
+}
+
+static kintsu_status copy_pinned(void *ctx, int device, uint64_t addr, void *host, uint64_t bytes,
+                                 bool to_host) {
+    (void)ctx;
+    CUDA_VISIT(device);
+    return to_host ? CUDA_CALL(MemcpyDtoHAsync, host, addr, bytes, STREAM_LEGACY)
+                   : CUDA_CALL(MemcpyHtoDAsync, addr, host, bytes, STREAM_LEGACY);
+}
+
+void cuda_pinned_fill_table(struct driver *driver) {
+    driver->pin = pin;
+    driver->unpin = unpin;
+    driver->copy_pinned = copy_pinned;
+}
