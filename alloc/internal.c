@@ -3,6 +3,7 @@
 #include "api/generation.h"
 #include "api/sleep.h"
 #include "process/core.h"
+#include "process/pinned.h"
 #include "record/control.h"
 #include "share/send.h"
 
@@ -11,7 +12,8 @@ kintsu_status core_reset(const struct driver *driver) {
     ipc_handles_reset();
     recording_reset();
     generations_destroy_all();
+    kintsu_status unpinned = pinned_destroy();
     kintsu_status status = core_start_afresh(driver);
     sleep_forget_tags();
-    return status;
+    return status == KINTSU_OK ? unpinned : status;
 }

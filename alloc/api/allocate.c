@@ -51,6 +51,8 @@ static kintsu_status place_block(const struct target *target, struct heap *heap,
     *block = placed.span;
     block_begin(&dev->blocks, placed.heap, *block, request->size, clock, request->site);
     if (heap_is_on_host(placed.heap)) spill_count(&dev->spill, *block);
+    if (heap_is_on_host(placed.heap) && target->tag)
+        block_extra_of(&dev->blocks, *block)->has_tag = true;
     if (placed.view) block_extra_of(&dev->blocks, *block)->view = placed.view;
     if (checked) {
         (void)block_extra_of(&dev->blocks, *block); /* For the quarantine: a free cannot fail. */
@@ -73,7 +75,7 @@ static kintsu_status choose_heap(const struct target *target, uint64_t size, str
     return KINTSU_OK;
 }
 
-kintsu_status allocate_block(const struct target *target, const kintsu_request *request,
+kintsu_status allocate_block(struct target *target, const kintsu_request *request,
                              struct span **block) {
     struct device *dev = target->dev;
     bool in_generation = core_may_have_generation();
@@ -96,7 +98,10 @@ kintsu_status allocate_block(const struct target *target, const kintsu_request *
                          request->site);
         if (entry) *block = entry_value(entry);
     }
-    if (!*block) TRY(place_block(target, heap, owner, request, block));
+    kintsu_status status = *block ? KINTSU_OK : place_block(target, heap, owner, request, block);
+    target->was_overtaken = status == KINTSU_ERR_BUSY && heap->is_asleep &&
+                            (!target->pool || pool_is_named(target->pool));
+    TRY(status);
     if (in_generation) {
         struct block_extra *extra = block_extra_of(&dev->blocks, *block);
         extra->managed = request->flags & KINTSU_REQUEST_MANAGED;
@@ -133,6 +138,10 @@ kintsu_status allocate_with_retries(const struct allocation *call, void **ptr) {
         if (status == KINTSU_OK) {
             if (recorder_is_on()) recorder_allocated(target.dev, block, &requester);
             *ptr = as_pointer(block->addr);
+        }
+        if (target.was_overtaken) {
+            device_unlock(target.dev);
+            continue;
         }
         if (status != KINTSU_ERR_NO_MEMORY || target.tier != KINTSU_TIER_ANY) {
             spill_report_unlock(target.dev);

@@ -14,12 +14,13 @@ struct target {
     enum client client;
     kintsu_tier tier;
     const char *tag;
+    bool was_overtaken; /* By a sleep of its heap, so that another attempt gets another. */
 };
 
 /* Reads the request's size, alignment, site and KINTSU_REQUEST_MANAGED. May drop the lock to wait.
  * A spare block_extra that was reserved before is still there for this block. The caller words
  * the message for KINTSU_ERR_NO_MEMORY. */
-kintsu_status allocate_block(const struct target *target, const kintsu_request *request,
+kintsu_status allocate_block(struct target *target, const kintsu_request *request,
                              struct span **block);
 
 /* The fast path of kintsu_malloc_async alone, or NULL unless the stream is one of `dev`, which may

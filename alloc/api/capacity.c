@@ -55,9 +55,10 @@ kintsu_status kintsu_trim(int device, size_t keep_bytes, size_t *released_bytes)
     return status;
 }
 
-kintsu_status capacity_make_room(struct device *dev, uint64_t bytes) {
+kintsu_status capacity_make_room(struct device *dev, uint64_t bytes, bool thoroughly) {
     uint64_t released = 0;
-    for (bool has_trimmed = false;; has_trimmed = true) {
+    if (thoroughly) TRY(trim(dev, 0, &released));
+    for (bool has_trimmed = thoroughly;; has_trimmed = true) {
         uint64_t room;
         TRY(pages_device_room(&dev->memory, bytes, &room));
         uint64_t reserved = dev->memory.reserved;

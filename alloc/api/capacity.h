@@ -27,8 +27,8 @@ kintsu_status capacity_unpin(uint64_t devices);
 
 struct device;
 
-/* Trims as far as it takes to reserve `bytes` more, which may drop the lock. The caller has locked
- * the device, and words the message for KINTSU_ERR_NO_MEMORY. */
-kintsu_status capacity_make_room(struct device *dev, uint64_t bytes);
+/* Trims as far as it takes to reserve `bytes` more, or `thoroughly` all there is. That may drop the
+ * lock. The caller has locked the device, and words the message for KINTSU_ERR_NO_MEMORY. */
+kintsu_status capacity_make_room(struct device *dev, uint64_t bytes, bool thoroughly);
 
 #endif

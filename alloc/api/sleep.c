@@ -126,16 +126,17 @@ kintsu_status kintsu_sleep(const char *name, uint32_t flags) {
     return status == KINTSU_OK ? status : fail(status, "cannot sleep: %s", kintsu_last_error());
 }
 
-static kintsu_status make_room(struct device *dev, const char *tag) {
+static kintsu_status make_room(struct device *dev, const char *tag, bool thoroughly) {
     TRY(sleep_check_captures(dev));
     TRY(sleep_collect(dev));
     uint64_t bytes = sleep_bytes(dev, tag);
-    return bytes ? capacity_make_room(dev, bytes) : KINTSU_OK;
+    return bytes ? capacity_make_room(dev, bytes, thoroughly) : KINTSU_OK;
 }
 
 /* A trim has dropped the lock, so other threads may have taken the room. */
-static kintsu_status wake_device(struct device *dev, const char *tag, bool keeps_backups) {
-    TRY(make_room(dev, tag));
+static kintsu_status wake_device(struct device *dev, const char *tag, bool keeps_backups,
+                                 bool thoroughly) {
+    TRY(make_room(dev, tag, thoroughly));
     TRY(sleep_check_captures(dev));
     uint64_t bytes = sleep_bytes(dev, tag);
     if (bytes > excess(dev->memory.limit, dev->memory.reserved)) return KINTSU_ERR_NO_MEMORY;
@@ -144,14 +145,22 @@ static kintsu_status wake_device(struct device *dev, const char *tag, bool keeps
     return KINTSU_OK;
 }
 
+/* Page tables take device memory too, so what the driver calls free may not quite be enough. */
+static kintsu_status take_pass(struct device *dev, const char *tag, uint32_t flags, bool wakes) {
+    kintsu_status status = KINTSU_ERR_NO_MEMORY;
+    for (int round = 0; round < 2 && status == KINTSU_ERR_NO_MEMORY; round++)
+        status = wakes ? wake_device(dev, tag, flags & KINTSU_WAKE_KEEP_BACKUP, round)
+                       : make_room(dev, tag, round);
+    return status;
+}
+
 kintsu_status kintsu_wake(const char *name, uint32_t flags) {
     const char *tag;
     TRY(begin_call(name, flags & ~(uint32_t)KINTSU_WAKE_KEEP_BACKUP, &tag));
     for (int pass = 0; pass < 2; pass++) {
         EACH_OPEN_DEVICE(dev) {
             device_lock(dev);
-            kintsu_status status =
-                pass ? wake_device(dev, tag, flags & KINTSU_WAKE_KEEP_BACKUP) : make_room(dev, tag);
+            kintsu_status status = take_pass(dev, tag, flags, pass);
             if (status == KINTSU_ERR_NO_MEMORY)
                 (void)oom_unlock_and_report(dev, sleep_bytes(dev, tag), 0, false);
             else

@@ -35,6 +35,8 @@ static const struct option_row rows[OPT_COUNT] = {
                              .initial = AFFINITY_AUTO, .max = AFFINITY_AUTO,
                              .help = "Keep freed memory on its stream until a trim or the limit; "
                                      "auto does so for PyTorch and CuPy, but not for the C calls"},
+    [OPT_PINNED_HEAP] = {"pinned_heap", OPTION_SWITCH, .initial = 1, .max = 1,
+                         .help = "Serve PyTorch's pinned tensors, in their exact sizes"},
     [OPT_DRIVER_HOOKS] = {"driver_hooks", OPTION_SWITCH, .start_only = true, .initial = 1, .max = 1,
                           .help = "Let kintsu.install() answer for tensors when other libraries "
                                   "ask the driver, as `kintsu run` does"},

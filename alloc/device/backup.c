@@ -50,8 +50,8 @@ static kintsu_status get_buffer(struct device *dev, struct heap *heap, uint64_t 
     if (!backup) return KINTSU_ERR_HOST_MEMORY;
     void *buffer = NULL;
     backup->capacity = round_up(bytes, dev->memory.host_page_bytes);
-    kintsu_status status =
-        dev->driver->pin(dev->driver->ctx, dev->index, backup->capacity, &buffer);
+    kintsu_status status = dev->driver->pin(dev->driver->ctx, dev->index, backup->capacity,
+                                            PINNED_FOR_KINTSU, &buffer);
     if (status != KINTSU_OK) host_free(backup);
     TRY(status);
     backup->buffer = buffer;
@@ -135,6 +135,8 @@ void backup_clear(struct heap *heap, bool keep_buffer) {
 kintsu_status backups_collect(struct device *dev) {
     LIST_EACH(backup, backup, &dev->backups, link) {
         if (backup->heap) continue;
+        /* After a failure, copies may still be running. */
+        TRY(dev->driver->drain(dev->driver->ctx, dev->index));
         TRY(dev->driver->unpin(dev->driver->ctx, dev->index, backup->buffer, backup->capacity));
         list_remove(&backup->link);
         host_free(backup);

@@ -32,6 +32,7 @@ struct block_extra {
     uint32_t mark_count;
     uint32_t mark_capacity; /* Zero until it has a mark. */
     bool managed;
+    bool has_tag;           /* Set only for a block on the host, whose heap has none. */
     bool is_exported;       /* Another process has been given its pages. */
     bool is_twin;           /* See kintsu_framework_make_twin. It has no origin yet. */
     bool is_in_quarantine;  /* It is then held whatever its marks say. */

@@ -79,11 +79,7 @@ static kintsu_status check_block(const struct span *block) {
     return KINTSU_OK;
 }
 
-static kintsu_status check_heap(const struct device *dev, const struct heap *heap) {
-    const struct spill *spill = &dev->spill;
-    bool is_moving = spill->out.live || spill->out.held || spill->twin_bytes;
-    if (is_moving && heap_is_main(heap))
-        return fail(KINTSU_ERR_BUSY, "the option 'spill' has moved untagged blocks to the host");
+static kintsu_status check_heap(const struct heap *heap) {
     if (heap->held_bytes)
         return fail(KINTSU_ERR_BUSY,
                     "%s has been freed, but another process or thread still uses it",
@@ -99,7 +95,10 @@ static kintsu_status check_heap(const struct device *dev, const struct heap *hea
 kintsu_status sleep_check(const struct device *dev, const char *tag) {
     if (sanitize_is_on(dev))
         return fail(KINTSU_ERR_UNSUPPORTED, "nothing sleeps under the option 'sanitize'");
-    EACH_HEAP(heap, dev, is_to_sleep, tag) TRY(check_heap(dev, heap));
+    const struct spill *spill = &dev->spill;
+    if (!tag && (spill->out.live || spill->out.held || spill->in.live || spill->twin_bytes))
+        return fail(KINTSU_ERR_BUSY, "the option 'spill' has moved untagged blocks");
+    EACH_HEAP(heap, dev, is_to_sleep, tag) TRY(check_heap(heap));
     TABLE_EACH(span, block, &dev->blocks.table) {
         if (!is_to_sleep(block_heap(&dev->heaps, block), tag)) continue;
         if (block_is_twin(block))
@@ -250,6 +249,7 @@ static void mark_awake(struct device *dev, const char *tag) {
     struct blocks *blocks = &dev->blocks;
     EACH_HEAP(heap, dev, is_to_wake, tag) {
         dev->memory.reserved += heap->mapped_bytes;
+        heap->woke = ++dev->memory.births;
         tell_of_pages(dev, heap, true);
     }
     TABLE_EACH(span, block, &blocks->table) {

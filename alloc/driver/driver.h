@@ -30,6 +30,11 @@ enum page_location {
     PAGE_NOWHERE  /* It has addresses, but no memory. Never crosses the seam. */
 };
 
+enum pinned_use {
+    PINNED_FOR_KINTSU, /* For copy_pinned alone. A forked child does not have it. */
+    PINNED_FOR_PROGRAM /* As from cudaHostAlloc: kernels reach it, and a child shares it. */
+};
+
 struct driver_device {
     uint64_t granularity; /* A power of two. */
     uint64_t total_bytes;
@@ -80,10 +85,11 @@ struct driver {
     /* A handle to release later, for the page of `bytes` behind any process's descriptor. */
     kintsu_status (*import_page)(void *ctx, int device, int fd, uint64_t bytes, uint64_t *handle);
 
-    /* Whole pages of the host's, pinned for all devices and near this one. A forked child does not
-     * have them. They outlast a device reset. KINTSU_ERR_NO_MEMORY at the host's margin. */
-    kintsu_status (*pin)(void *ctx, int device, uint64_t bytes, void **host);
-    /* All that one call of `pin` gave. Waits as `drain` does. */
+    /* Whole pages of the host's, pinned for all devices and near this one. The bytes outlast a
+     * device reset, but are then no longer pinned. KINTSU_ERR_NO_MEMORY at the host's margin. */
+    kintsu_status (*pin)(void *ctx, int device, uint64_t bytes, enum pinned_use use, void **host);
+    /* All that one call of `pin` gave, which no queued work may still use. It may wait for all work
+     * on the device. */
     kintsu_status (*unpin)(void *ctx, int device, void *host, uint64_t bytes);
     /* As `copy`, between a mapped range and part of what one call of `pin` gave. */
     kintsu_status (*copy_pinned)(void *ctx, int device, uint64_t addr, void *host, uint64_t bytes,

@@ -50,7 +50,8 @@ static bool is_on_host(const struct device *dev, const struct span *block) {
 /* A move would lose a tag. */
 static bool lies_freely(const struct device *dev, const struct span *block) {
     const struct heap *heap = block_heap(&dev->heaps, block);
-    return heap_is_on_host(heap) || (heap_is_main(heap) && !heap->is_asleep);
+    return heap_is_on_host(heap) ? !block->block.extra->has_tag
+                                 : heap_is_main(heap) && !heap->is_asleep;
 }
 
 static kintsu_status check_movable(const struct device *dev, const struct span *block) {
@@ -96,6 +97,7 @@ static kintsu_status lock_original(const struct allocation *call, struct target 
                              &block));
     target->use.clock = block->block.clock;
     target->client = CLIENT_FRAMEWORK;
+    target->tag = NULL; /* Whatever region the moving thread is in. */
     target->tier = is_on_host(target->dev, block) ? KINTSU_TIER_DEVICE : KINTSU_TIER_HOST;
     return KINTSU_OK;
 }

@@ -59,6 +59,7 @@ struct heap {
     struct heap *pair;
     const char *tag;       /* NULL for none. Tags are compared by address. */
     bool is_asleep;        /* It then has only its safe free list: see device/sleep.h. */
+    uint64_t woke;         /* When it last did, on the memory's `births`; or zero. */
     struct backup *backup; /* Or NULL. */
     uint64_t mapped_bytes, held_bytes;
     ARRAY(struct page) pages; /* In address order. */

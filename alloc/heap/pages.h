@@ -18,6 +18,7 @@ struct region {
 
     /* For a backing. */
     uint64_t malloc_addr;
+    int device;      /* That pinned it. */
     void *nvtx_heap; /* NULL if the sanitizer does not check inside it. */
 };
 

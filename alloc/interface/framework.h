@@ -209,6 +209,18 @@ KINTSU_API bool kintsu_framework_is_tagging(void);
  * until the wake, or NULL if they do not sleep with their contents. */
 KINTSU_API bool kintsu_framework_find_backup(const void *ptr, size_t bytes, void **backup);
 
+/* ---- Pinned host memory, as in the public calls ---- */
+
+KINTSU_API kintsu_status kintsu_framework_host_allocate(void **ptr, size_t size, int device);
+
+/* The stream's device is set, and its handle is good until the free. KINTSU_ERR_POINTER, with no
+ * message, for what is not the start of such a block. */
+KINTSU_API kintsu_status kintsu_framework_host_record_stream(const void *ptr,
+                                                             const kintsu_device_stream *stream);
+
+/* Waits for nothing, and does nothing in a forked child. */
+KINTSU_API void kintsu_framework_host_free(void *ptr);
+
 /* ---- Where blocks come from ---- */
 
 typedef struct kintsu_frame {

@@ -36,7 +36,8 @@ static enum whose find(uint64_t addr, enum need need, struct block *block) {
     enum mode mode = mode_now();
     if (mode == MODE_OFF || mode == MODE_WATCHING) return NOT_OURS;
     if (mode == MODE_SERVING && tracked_find(addr, block)) {
-        block->serial |= BUFFER_ID_BIT;
+        uint64_t woke = need == NEEDS_SEGMENT ? segment_woke(block->at.device, block->at.addr) : 0;
+        block->serial = BUFFER_ID_BIT | (woke ? mix_in(block->serial, woke) >> 2 : block->serial);
         return LIVE;
     }
     bool has_framework = framework_is_present;

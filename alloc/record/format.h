@@ -74,7 +74,8 @@ enum record_kind {
     RECORD_ROOM = 26,   /* device, its limit or else its size, the peak requested, asleep, backup */
 
     /* A block is freed when it sleeps, and allocated when it wakes. This ties the two together. */
-    RECORD_SLEEP = 27, /* enum record_sleep, the block's address as it is, device */
+    RECORD_SLEEP = 27,  /* enum record_sleep, the block's address as it is, device */
+    RECORD_PINNED = 28, /* of kintsu_host_stats: reserved, requested, and their two peaks */
     RECORD_KINDS
 };
 

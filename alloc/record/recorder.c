@@ -8,6 +8,7 @@
 #include "device/pool.h"
 #include "device/sheet.h"
 #include "process/core.h"
+#include "process/pinned.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -195,7 +196,9 @@ void recorder_usage(const struct device *dev, uint64_t process_bytes) {
         (struct usage_clock){after, after - before, dev->memory.limit, step_count};
     if (status != KINTSU_OK) return;
     uint64_t pinned = spill_pinned(&dev->spill);
+    kintsu_host_stats host = pinned_stats();
     begin_writing(after);
+    if (host.pins) record_pinned(&writer, &host);
     RECORD_WRITE(&writer, RECORD_USAGE, dev->memory.info.total_bytes, free_bytes,
                  dev->memory.reserved + pinned,
                  dev->memory.limit == UINT64_MAX ? 0 : dev->memory.limit, (uint64_t)dev->index,

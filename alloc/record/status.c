@@ -9,6 +9,7 @@
 #include "device/backup.h"
 #include "device/sheet.h"
 #include "process/core.h"
+#include "process/pinned.h"
 #include "status_page.h"
 
 #include <fcntl.h>
@@ -130,6 +131,8 @@ static void write_status(struct record_writer *writer, const struct copy *copy) 
         newer = now;
     }
     RECORD_WRITE(writer, RECORD_STATUS, rank_field, now.steps, now.bytes, older.steps, older.bytes);
+    kintsu_host_stats host = pinned_stats();
+    record_pinned(writer, &host);
     for (uint64_t mask = copy->device_mask; mask; mask &= mask - 1) {
         uint64_t index = (uint64_t)lowest_bit(mask);
         record_sheet(writer, RECORD_ON_DEMAND, index, &copy->devices[index].sheet,

@@ -83,6 +83,11 @@ void record_sheet(struct record_writer *writer, enum record_occasion occasion, u
                  sheet->split, pinned);
 }
 
+void record_pinned(struct record_writer *writer, const kintsu_host_stats *stats) {
+    RECORD_WRITE(writer, RECORD_PINNED, stats->reserved, stats->requested, stats->peak_reserved,
+                 stats->peak_requested);
+}
+
 uint64_t record_address(struct record_writer *writer, uint64_t address) {
     uint64_t before = writer->address;
     writer->address = address / RECORD_ADDRESS_UNIT;

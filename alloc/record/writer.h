@@ -45,6 +45,7 @@ void record_write(struct record_writer *writer, enum record_kind kind, const uin
 /* `pinned` is on the host, beside the sheet. */
 void record_sheet(struct record_writer *writer, enum record_occasion occasion, uint64_t device,
                   const kintsu_sheet *sheet, uint64_t pinned);
+void record_pinned(struct record_writer *writer, const kintsu_host_stats *stats);
 
 /* The field for an address, which must be in the very next record. */
 uint64_t record_address(struct record_writer *writer, uint64_t address);

@@ -20,7 +20,8 @@ static bool has_own_segment(const struct device *dev, const struct span *block) 
 }
 
 static bool of_block(struct device *dev, struct span *block, struct segment *segment) {
-    *segment = (struct segment){block->addr, segment_size_of(dev, block), .kind = SEGMENT_BLOCK};
+    *segment = (struct segment){block->addr, segment_size_of(dev, block), .kind = SEGMENT_BLOCK,
+                                .woke = block_heap(&dev->heaps, block)->woke};
     return block_share_serial(dev, block, &segment->serial) == KINTSU_OK;
 }
 
@@ -117,5 +118,14 @@ bool segment_find_to_share(uint64_t addr, struct segment *segment) {
 }
 
 uint64_t segment_id(const struct segment *segment) {
-    return bit(63) | mix_in(mix_in(segment->addr, segment->size), segment->serial);
+    return bit(63) |
+           mix_in(mix_in(segment->addr, segment->size), max_u64(segment->serial, segment->woke));
+}
+
+uint64_t segment_woke(int device, uint64_t addr) {
+    struct device *dev = core_device(device);
+    if (!dev) return 0;
+    DEVICE_LOCKED(dev);
+    const struct span *block = table_get(&dev->blocks.table, addr);
+    return block ? block_heap(&dev->heaps, block)->woke : 0;
 }

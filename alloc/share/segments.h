@@ -29,6 +29,7 @@ struct segment {
     uint64_t serial;
     int device;
     enum segment_kind kind;
+    uint64_t woke; /* A block keeps its serial through a sleep, but gets other memory. */
 };
 
 /* False if the address is not mapped by kintsu, or is dead: outside any block, in a process with no
@@ -43,5 +44,8 @@ uint64_t segment_size_of(const struct device *dev, const struct span *block);
 
 /* Differs between segments, and has its top bit set. CUDA's own ids count up from zero. */
 uint64_t segment_id(const struct segment *segment);
+
+/* `woke` alone, of the block that starts at `addr`; or zero. The caller holds no lock. */
+uint64_t segment_woke(int device, uint64_t addr);
 
 #endif

@@ -6,6 +6,7 @@
 // kintsu, the regions that torch_memory_saver itself pauses, and all requests while caching is off.
 // It hears of every pool, so that it routes alike.
 #include "capacity.hpp"
+#include "host_allocator.hpp"
 #include "mover.hpp"
 #include "snapshot.hpp"
 #include "streams.hpp"
@@ -209,14 +210,12 @@ class Adapter final : public theirs::CUDAAllocator {
 
     // ---- Statistics ----
 
-    // Where both allocators hold memory, a peak is the sum of their peaks.
     DeviceStats getDeviceStats(DeviceIndex index) override {
         DeviceStats all = native_->getDeviceStats(index);
         DeviceStats ours = device(index).torch_stats.read_stats(index);
         for (auto member : all_stat_arrays) {
             for (size_t i = 0; i < (all.*member).size(); i++)
-                for (auto field : {&Stat::current, &Stat::peak, &Stat::allocated, &Stat::freed})
-                    (all.*member)[i].*field += (ours.*member)[i].*field;
+                add_stat((all.*member)[i], (ours.*member)[i]);
         }
         all.num_ooms = ours.num_ooms;
         all.num_alloc_retries += ours.num_alloc_retries;
@@ -702,6 +701,7 @@ extern "C" KINTSU_API const char *kintsu_adapter_install() {
     theirs::allocator.store(adapter);
     // torch.accelerator looks here.
     c10::SetAllocator(c10::kCUDA, adapter, UINT8_MAX);
+    HostAllocator::install();
     return nullptr;
 }
 

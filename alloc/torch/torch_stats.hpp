@@ -39,6 +39,17 @@ inline constexpr std::array all_stat_arrays = {
     &DeviceStats::active_bytes,    &DeviceStats::inactive_split_bytes,
     &DeviceStats::requested_bytes};
 
+inline void set_stat(Stat &stat, uint64_t value) {
+    auto current = static_cast<uint64_t>(stat.current);
+    value > current ? stat.increase(value - current) : stat.decrease(current - value);
+}
+
+// Where both allocators hold memory, a peak is the sum of their peaks.
+inline void add_stat(Stat &sum, const Stat &more) {
+    for (auto field : {&Stat::current, &Stat::peak, &Stat::allocated, &Stat::freed})
+        sum.*field += more.*field;
+}
+
 class TorchStats {
   public:
     // Under the device's lock in the core.
@@ -77,8 +88,8 @@ class TorchStats {
         kintsu_spare spare = kintsu_framework_spare(device);
         DeviceStats copy;
         with_counts(device, [&] {
-            set_to(stats_.inactive_split[0], spare.split_runs);
-            set_to(stats_.inactive_split_bytes[0], spare.split_bytes);
+            set_stat(stats_.inactive_split[0], spare.split_runs);
+            set_stat(stats_.inactive_split_bytes[0], spare.split_bytes);
             copy = stats_;
         });
         return copy;
@@ -188,11 +199,6 @@ class TorchStats {
         change(stats_.active, size <= small_block_bytes, up, 1);
         change(stats_.active_bytes, size <= small_block_bytes, up, size);
         change(stats_.requested_bytes, size <= small_block_bytes, up, requested);
-    }
-
-    static void set_to(Stat &stat, uint64_t value) {
-        auto current = static_cast<uint64_t>(stat.current);
-        value > current ? stat.increase(value - current) : stat.decrease(current - value);
     }
 
     template <class Action> void for_each_stat(Action action) {

@@ -355,6 +355,39 @@ KINTSU_API kintsu_status kintsu_sleep(const char *tag, uint32_t flags);
  * makes the room. After a failure, what has not woken sleeps on, and the call can be repeated. */
 KINTSU_API kintsu_status kintsu_wake(const char *tag, uint32_t flags);
 
+/* ---- Pinned host memory ---- */
+
+/* Like cudaMallocHost, but cached, and near the current device. It is aligned to 512 bytes, and all
+ * devices can use it. A request waits for the device only if the host is full, or to trade 256 MiB
+ * or more of free buffers for one that fits. */
+KINTSU_API kintsu_status kintsu_host_malloc(void **ptr, size_t size);
+
+/* Like cudaFreeHost: waits for the current device, and for all that kintsu has used. */
+KINTSU_API kintsu_status kintsu_host_free(void *ptr);
+
+/* Does not wait. The block is reused once `stream` has finished all it has been given, so every use
+ * must be ordered before this point of `stream`. On a capturing stream, it is held until a trim. */
+KINTSU_API kintsu_status kintsu_host_free_async(void *ptr, kintsu_stream stream);
+
+/* Gives the host back each buffer that has no live block, and waits for the devices to do so. */
+KINTSU_API kintsu_status kintsu_host_trim(void);
+
+typedef struct kintsu_host_stats {
+    uint32_t struct_size;
+    uint32_t unused;
+    uint64_t reserved;  /* Pinned for these calls. */
+    uint64_t requested; /* Live blocks, as asked for. */
+    uint64_t pending;   /* Freed, and not yet known to be finished with. */
+    uint64_t peak_reserved;
+    uint64_t peak_requested;
+    uint64_t live_blocks;
+    uint64_t allocations; /* This and the next two are totals since the start. */
+    uint64_t pins;        /* Of whole buffers. */
+    uint64_t unpins;
+} kintsu_host_stats;
+
+KINTSU_API kintsu_status kintsu_host_get_stats(kintsu_host_stats *stats);
+
 /* ---- Recording ---- */
 
 /* Writes the blocks that are live, and from now on every event with its call stack, to a file for
@@ -429,6 +462,7 @@ __attribute__((always_inline)) inline kintsu_status kintsu_malloc_async(T **ptr,
 #define kintsu_malloc_async(ptr, size, stream)                                                     \
     kintsu_malloc_async(ptr, size, kintsu_own_stream(stream))
 #define kintsu_free_async(ptr, stream) kintsu_free_async(ptr, kintsu_own_stream(stream))
+#define kintsu_host_free_async(ptr, stream) kintsu_host_free_async(ptr, kintsu_own_stream(stream))
 #define kintsu_record_stream(ptr, stream) kintsu_record_stream(ptr, kintsu_own_stream(stream))
 #define kintsu_capture_begin(pool, stream) kintsu_capture_begin(pool, kintsu_own_stream(stream))
 #define kintsu_stream_attach(stream) kintsu_stream_attach(kintsu_own_stream(stream))

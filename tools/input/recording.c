@@ -56,6 +56,7 @@ struct reader {
     uint64_t optimizer;
     bool several_optimizers;
 
+    uint64_t pinned[4]; /* The latest RECORD_PINNED. */
     uint64_t snapshots, last_occasion, last_snapshot_device;
     char snapshot_list[LISTED_SNAPSHOTS * 80];
 
@@ -372,6 +373,9 @@ static bool read_record(struct reader *reader) {
         return read_free(reader, record->kind == RECORD_SETTLE);
     case RECORD_SLEEP:
         return read_sleep(reader);
+    case RECORD_PINNED:
+        memcpy(reader->pinned, record->fields, sizeof reader->pinned);
+        return true;
     case RECORD_MAP:
         return read_map(reader);
     case RECORD_UNMAP:
@@ -459,6 +463,16 @@ static bool finish_sleep(struct reader *reader) {
     return true;
 }
 
+static bool note_pinned(const struct reader *reader) {
+    const uint64_t *fields = reader->pinned;
+    return !fields[2] ||
+           builder_note(reader->builder,
+                        "Pinned blocks on the host had up to %s live in %s reserved, and at the "
+                        "end %s in %s.",
+                        units(fields[3]).text, units(fields[2]).text, units(fields[1]).text,
+                        units(fields[0]).text);
+}
+
 static bool read_all(struct reader *reader, const struct input *input) {
     struct problem *problem = reader->builder->problem;
     uint64_t wanted = input->until_snapshot;
@@ -472,7 +486,7 @@ static bool read_all(struct reader *reader, const struct input *input) {
         return bad_input(problem, "there is no snapshot %" PRIu64 ": the recording has %" PRIu64,
                          wanted, reader->snapshots);
     return (wanted || note_ending(reader)) && mark_steps(reader) && finish_devices(reader) &&
-           finish_sleep(reader);
+           finish_sleep(reader) && note_pinned(reader);
 }
 
 static bool read_recording(struct builder *builder, const struct input *input) {

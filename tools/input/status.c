@@ -39,6 +39,10 @@ static bool read_record(struct reader *reader, struct problem *problem) {
     enum record_kind kind = record->kind;
     if (kind <= RECORD_STACK) return recording_stacks_define(&reader->stacks, record);
     if (kind == RECORD_STATUS) read_head(status, fields);
+    if (kind == RECORD_PINNED) {
+        status->pinned_reserved = fields[0];
+        status->pinned_requested = fields[1];
+    }
     if (kind == RECORD_END) status->is_cut = fields[0] == RECORD_BROKEN;
     if (kind != RECORD_SNAPSHOT && kind != RECORD_ROOM && kind != RECORD_TALLY) return true;
     uint64_t index = fields[kind == RECORD_SNAPSHOT ? 1 : kind == RECORD_ROOM ? 0 : 4];

@@ -17,7 +17,7 @@ struct status_block {
 struct status {
     uint64_t time_ns; /* Since 1970. */
     bool has_rank, is_cut;
-    uint64_t rank, steps, host_bytes;
+    uint64_t rank, steps, host_bytes, pinned_reserved, pinned_requested;
     bool has_host_trend;
     int64_t host_per_step; /* Over the last half of the steps, or more. */
     uint64_t device_mask;

@@ -46,6 +46,9 @@ static void print_process(FILE *to, const struct job *job, const struct status *
     SAY(": %s\n", printable(job->process.command, FOR_TERMINAL).text);
     SAY("  Host: %s", units(status->host_bytes).text);
     if (status->host_per_step) SAY(", %s a step", change_text(status->host_per_step).text);
+    if (status->pinned_reserved)
+        SAY(". %s is pinned, for %s of blocks", units(status->pinned_reserved).text,
+            units(status->pinned_requested).text);
     SAY("%s\n", status->is_cut ? ". It has too many blocks to list them all" : "");
 }
 

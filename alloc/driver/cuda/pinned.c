@@ -62,19 +62,31 @@ static kintsu_status no_room(uint64_t bytes) {
                 units(cuda_host_room(NULL).now).text, units(bytes).text);
 }
 
-static kintsu_status pin(void *ctx, int device, uint64_t bytes, void **host) {
+static kintsu_status check_addresses(int device) {
+    int are_same = 0;
+    TRY(CUDA_CALL(DeviceGetAttribute, &are_same, CUDA_HAS_HOST_ADDRESSES, cuda_devices[device].id));
+    if (are_same) return KINTSU_OK;
+    return fail(KINTSU_ERR_UNSUPPORTED, "device %d has other addresses for registered memory",
+                device);
+}
+
+/* A fork would copy every private page that is pinned, or on older kernels take them from CUDA. So
+ * the pages are either shared with the child, as CUDA's own are, or kept from it. */
+static kintsu_status pin(void *ctx, int device, uint64_t bytes, enum pinned_use use, void **host) {
     ERRNO_KEPT;
     CUDA_VISIT(device);
+    bool is_programs = use == PINNED_FOR_PROGRAM;
+    if (is_programs) TRY(check_addresses(device));
     if (cuda_host_room(ctx).now < bytes) return no_room(bytes);
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int kind = is_programs ? MAP_SHARED : MAP_PRIVATE;
+    unsigned flags = CUDA_REGISTER_FOR_ALL | (is_programs ? CUDA_REGISTER_FOR_KERNELS : 0U);
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, kind | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) return fail(KINTSU_ERR_NO_MEMORY, "mmap failed: %m");
     (void)madvise(start, bytes, MADV_HUGEPAGE);
-    /* A fork would otherwise copy every pinned page, or on older kernels take them from CUDA. */
-    (void)madvise(start, bytes, MADV_DONTFORK);
+    if (!is_programs) (void)madvise(start, bytes, MADV_DONTFORK);
     prefer_near_node(device, start, bytes);
     bool is_touched = touch_all(start, bytes);
-    kintsu_status status =
-        is_touched ? CUDA_CALL(MemHostRegister, start, bytes, CUDA_REGISTER_FOR_ALL) : KINTSU_OK;
+    kintsu_status status = is_touched ? CUDA_CALL(MemHostRegister, start, bytes, flags) : KINTSU_OK;
     if (!is_touched || status != KINTSU_OK) (void)munmap(start, bytes);
     if (!is_touched) return no_room(bytes);
     *host = start;

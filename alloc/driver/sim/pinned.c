@@ -6,12 +6,13 @@
 
 #define COPY_OWNER (UINT64_MAX - 1)
 
-static kintsu_status pin(void *ctx, int device, uint64_t bytes, void **host) {
+static kintsu_status pin(void *ctx, int device, uint64_t bytes, enum pinned_use use, void **host) {
     SIM_DEVICE_ENTRY(sim, ctx, device);
+    int kind = use == PINNED_FOR_PROGRAM ? MAP_SHARED : MAP_PRIVATE;
     void *start = bytes > sim->config.host_bytes - sim->counts.pinned_bytes
                       ? MAP_FAILED
                       : mmap(NULL, bytes, sim->config.backed ? PROT_READ | PROT_WRITE : PROT_NONE,
-                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+                             kind | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
         return fail(KINTSU_ERR_NO_MEMORY, "the host has no room for %" PRIu64 " bytes", bytes);
     SIM_MAKE_ROOM(sim->buffers, 1);
@@ -30,8 +31,14 @@ static struct sim_buffer *buffer_holding(struct sim *sim, const char *start, uin
     return NULL;
 }
 
+bool sim_is_pinned(struct sim *sim, const void *ptr) {
+    SIM_LOCKED(sim);
+    return buffer_holding(sim, ptr, 1) != NULL;
+}
+
 static kintsu_status unpin(void *ctx, int device, void *host, uint64_t bytes) {
     SIM_DEVICE_ENTRY(sim, ctx, device);
+    /* The real driver was seen to wait, and what must not wait has to allow for that. */
     TRY(sim_synchronize(sim, "unpin", device, true));
     struct sim_buffer *buffer = buffer_holding(sim, host, bytes);
     if (!buffer || buffer->bytes != bytes)

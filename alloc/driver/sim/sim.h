@@ -137,6 +137,9 @@ struct sim_place {
 /* Finds the physical byte behind an address. False if it is not mapped. */
 bool sim_translate(struct sim *sim, const void *ptr, struct sim_place *place);
 
+/* Whether the byte is in a buffer from `pin`. */
+bool sim_is_pinned(struct sim *sim, const void *ptr);
+
 /* Whether unfinished work of any owner but `owner` touches the physical bytes behind the range. */
 bool sim_in_use(struct sim *sim, const void *ptr, uint64_t bytes, uint64_t owner);
 

@@ -53,6 +53,7 @@ COUNTS = (
 )
 SPILL_SIZES = ("spilled", "peak_spilled", "pinned", "peak_pinned")
 SPILL_COUNTS = ("spilled_blocks", "spills")
+HOST_SIZES = ("reserved", "requested", "pending", "peak_reserved", "peak_requested")
 
 
 def _words(*names: str) -> list[tuple[str, type[c_uint64]]]:
@@ -71,6 +72,14 @@ class Stats(Structure):
         ("at_peak", Sheet),
         *_words(*SIZES, *COUNTS, *SPILL_SIZES, *SPILL_COUNTS, "spill_wait_ns"),
         *_words("asleep", "asleep_blocks", "to_wake", "backup"),
+    )
+
+
+class HostStats(Structure):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("unused", c_uint32),
+        *_words(*HOST_SIZES, "live_blocks", "allocations", "pins", "unpins"),
     )
 
 
@@ -133,6 +142,7 @@ def _load() -> ctypes.CDLL:
         "get_option": (c_int, c_char_p, POINTER(c_uint64)),
         "get_stats": (c_int, c_int, POINTER(Stats)),
         "describe_site": (c_char_p, c_void_p, c_char_p, c_size_t),
+        "host_get_stats": (c_int, POINTER(HostStats)),
         "set_tag": (c_int, c_char_p, POINTER(c_char_p)),
         "sleep": (c_int, c_char_p, c_uint32),
         "wake": (c_int, c_char_p, c_uint32),

@@ -124,6 +124,7 @@ def serve(module: Any) -> None:
     saver = module.TorchMemorySaver
     if not is_installed() or _is_on("TMS_INIT_ENABLE") or "_before" in vars(saver):
         return
+    _sleep.untag_generator_states()
     names = [name for name in vars(_Methods) if name[0] != "_" and name in vars(saver)]
     saver._before = type("Before", (), {name: vars(saver)[name] for name in names})
     for name in names:

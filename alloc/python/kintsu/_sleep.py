@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ._install import require_in_use
 from ._library import BAD_ARGUMENT, NO_MEMORY, check, last_error, lib
@@ -38,13 +40,33 @@ def tagged(tag: str | None) -> Iterator[None]:
         _check(lib.kintsu_set_tag(previous, None))
 
 
+@functools.cache
+def untag_generator_states() -> None:
+    """The first capture allocates state for the random number generator, which all graphs share."""
+    from torch.cuda import CUDAGraph
+
+    for name in ("capture_begin", "register_generator_state"):
+        if method := getattr(CUDAGraph, name, None):
+            setattr(CUDAGraph, name, _untagged(method))
+
+
+def _untagged(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with tagged(None):
+            return method(*args, **kwargs)
+
+    return call
+
+
 @contextlib.contextmanager
 def region(tag: str | None) -> Iterator[None]:
     """Tag what this thread allocates inside, for `sleep` and `wake`. The innermost tag counts, and
     None means no tag. Backward passes inside run on this thread, so that gradients get the tag too.
     """
     require_in_use("region")
-    torch = sys.modules.get("torch")
+    if torch := sys.modules.get("torch"):
+        untag_generator_states()
     one_thread = torch.autograd.set_multithreading_enabled if torch else contextlib.nullcontext
     with tagged(tag), one_thread(False):
         yield

@@ -7,7 +7,18 @@ from typing import Any
 from . import _leftovers, _native
 from ._blocks import holders, holders_text, live_blocks, size_text
 from ._html import Text
-from ._library import COUNTS, SHEET_LINES, SIZES, SPILL_COUNTS, SPILL_SIZES, Stats, check, lib
+from ._library import (
+    COUNTS,
+    HOST_SIZES,
+    SHEET_LINES,
+    SIZES,
+    SPILL_COUNTS,
+    SPILL_SIZES,
+    HostStats,
+    Stats,
+    check,
+    lib,
+)
 from ._spill import collect_waits
 
 MEANINGS = {
@@ -63,6 +74,8 @@ def stats(device: Any = None) -> dict[str, float]:
         if lib.kintsu_framework_devices() >> index & 1:
             check(lib.kintsu_get_stats(index, ctypes.byref(raw)))
         split = lib.kintsu_framework_spare(index).split_bytes
+    host = HostStats(struct_size=ctypes.sizeof(HostStats))
+    lib.kintsu_host_get_stats(ctypes.byref(host))  # In a forked child it leaves zeros.
     return {
         **{f"{line}_bytes": getattr(raw.now, line) for line in SHEET_LINES},
         "fragmentation": split / raw.now.reserved if raw.now.reserved else 0.0,
@@ -72,6 +85,7 @@ def stats(device: Any = None) -> dict[str, float]:
         "spill_wait_seconds": raw.spill_wait_ns / 1e9,
         **{f"{name}_bytes": getattr(raw, name) for name in ("asleep", "to_wake", "backup")},
         "asleep_blocks": raw.asleep_blocks,
+        **{f"host_{name}_bytes": getattr(host, name) for name in HOST_SIZES},
         "steps": lib.kintsu_framework_steps(),
     }
 
@@ -110,6 +124,11 @@ def summary(device: Any = None) -> str:
             f"{found['spill_wait_seconds']:.2f} s for it.",
             *holders_text(holders(block for block in blocks if block.spilled)),
         ]
+    if found["host_reserved_bytes"]:
+        lines.append(
+            f"Pinned on the host, for all devices: {size['host_requested']} of live blocks in "
+            f"{size['host_reserved']}."
+        )
     if found["to_wake_bytes"] or found["backup_bytes"]:
         lines.append(
             f"Asleep, and not on the device: {size['asleep']}, which takes {size['to_wake']} to "

@@ -84,7 +84,7 @@ class Part:
     reads_autograd: bool = False
 
 
-ADAPTER = Part("adapter", "adapter.cpp", ("c10_cuda", "c10"))
+ADAPTER = Part("adapter", "adapter.cpp", ("torch_cpu", "c10_cuda", "c10"))
 SPILL = Part("spill", "spill/spill.cpp", ("torch_python", "torch_cpu", "c10_cuda", "c10"), True)
 
 

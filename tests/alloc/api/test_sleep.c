@@ -1,5 +1,7 @@
 /* Tags, sleeping and waking. */
 #include "base/table.h"
+#include "share/exports.h"
+#include "share/segments.h"
 #include "support/dice.h"
 #include "support/framework.h"
 
@@ -282,6 +284,72 @@ START_TEST(at_the_limit_a_tag_gets_what_another_has_freed) {
 }
 END_TEST
 
+static kintsu_status create_with_page_tables(void *ctx, int device, uint64_t bytes,
+                                             enum page_location location, uint64_t *handle) {
+    if (sim_counts(sim).handle_bytes + bytes + 4 * MIB > GIB) return KINTSU_ERR_NO_MEMORY;
+    return sim_driver(sim)->create(ctx, device, bytes, location, handle);
+}
+
+START_TEST(a_wake_trims_further_when_the_driver_has_less_than_it_says) {
+    char *block = take_tagged("weights", 40 * MIB);
+    OK(kintsu_sleep("weights", 0));
+    fixture_driver.create = create_with_page_tables;
+    OK(kintsu_free(take(1000 * MIB)));
+    OK(kintsu_wake("weights", 0));
+    expect_whole(block);
+}
+END_TEST
+
+static void sleep_once(void *unused) {
+    (void)unused;
+    sim_on_wait(sim, NULL, NULL);
+    OK(kintsu_sleep("weights", 0));
+}
+
+START_TEST(a_request_that_waits_outlasts_a_sleep_of_its_tag) {
+    OK(kintsu_set_limit(0, 64 * MIB));
+    take_tagged("weights", 2 * MIB);
+    tag("weights");
+    leave_pending(new_stream(ATTACHED), 60 * MIB);
+    sim_on_wait(sim, sleep_once, NULL);
+    ck_assert(is_mapped(take(60 * MIB)));
+    ck_assert_uint_eq(stats().asleep, 2 * MIB);
+}
+END_TEST
+
+/* ---- Beside other features ---- */
+
+START_TEST(a_move_gives_no_tag_and_a_tagged_block_never_moves) {
+    kintsu_device_stream stream = stream_of(LASTING);
+    void *blocks[2];
+    void *twin;
+    OK(kintsu_configure("spill=on,summary=off"));
+    OK(kintsu_framework_allocate_in(&blocks[0], 4 * MIB, &stream, KINTSU_TIER_HOST));
+    tag("cache");
+    OK(kintsu_framework_allocate_in(&blocks[1], 4 * MIB, &stream, KINTSU_TIER_HOST));
+    ck_assert(!kintsu_framework_is_movable(blocks[1], &(kintsu_piece){0}));
+    OK(kintsu_framework_make_twin(blocks[0], &twin));
+    OK(kintsu_framework_move(blocks[0], twin));
+    OK(kintsu_sleep("cache", KINTSU_SLEEP_DISCARD));
+    ck_assert(is_mapped(twin));
+}
+END_TEST
+
+START_TEST(other_libraries_see_another_buffer_id_after_a_wake) {
+    struct segment before;
+    struct segment after;
+    tag("weights");
+    char *block = take_tensor(stream_of(LASTING), _i ? 4 * MIB : 512, 0);
+    ck_assert(segment_find((uintptr_t)block, &before));
+    OK(kintsu_sleep("weights", 0));
+    OK(kintsu_wake("weights", 0));
+    ck_assert(segment_find((uintptr_t)block, &after));
+    ck_assert_uint_ne(segment_id(&before), segment_id(&after));
+    share_note_registration((uintptr_t)block + 8);
+    ck_assert_int_eq(kintsu_sleep("weights", 0), KINTSU_ERR_BUSY);
+}
+END_TEST
+
 /* ---- Refusals ---- */
 
 static void expect_refusal(kintsu_status wanted, const char *text, const char *block) {
@@ -462,6 +530,10 @@ Suite *test_suite(void) {
     tcase_add_test(tests, each_device_sleeps_and_a_peer_keeps_its_access);
     tcase_add_loop_test(tests, a_wake_that_lacks_memory_can_be_tried_again, 0, 2);
     tcase_add_test(tests, at_the_limit_a_tag_gets_what_another_has_freed);
+    tcase_add_test(tests, a_wake_trims_further_when_the_driver_has_less_than_it_says);
+    tcase_add_test(tests, a_request_that_waits_outlasts_a_sleep_of_its_tag);
+    tcase_add_test(tests, a_move_gives_no_tag_and_a_tagged_block_never_moves);
+    tcase_add_loop_test(tests, other_libraries_see_another_buffer_id_after_a_wake, 0, 2);
     tcase_add_test(tests, a_capture_refuses_both_calls_and_stays_whole);
     tcase_add_test(tests, a_capture_whose_end_was_never_reported_refuses_nothing);
     tcase_add_test(tests, a_host_without_room_changes_nothing);

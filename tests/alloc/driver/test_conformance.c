@@ -388,15 +388,16 @@ START_TEST(a_pinned_buffer_takes_a_copy_across_pages_and_outlasts_a_reset) {
     void *host = NULL;
     map_open(base + page, page, new_handle(page));
     program->write(base + page, 41);
-    OK(CALL(pin, 0, 3 * page, &host));
+    OK(CALL(pin, 0, 3 * page, PINNED_FOR_KINTSU, &host));
     OK(CALL(copy_pinned, 0, base, host, 2 * page, true));
     OK(CALL(drain, 0));
     program->write(base + page, 0);
     if (_i) program->reset_device();
     OK(CALL(copy_pinned, 0, base + page, (char *)host + page, 4, false));
+    OK(CALL(drain, 0));
     OK(CALL(unpin, 0, host, 3 * page));
     ck_assert_uint_eq(program->read(base + page), 41);
-    ck_assert_int_eq(CALL(pin, 0, KIB * KIB * GIB, &host), KINTSU_ERR_NO_MEMORY);
+    ck_assert_int_eq(CALL(pin, 0, KIB * KIB * GIB, PINNED_FOR_KINTSU, &host), KINTSU_ERR_NO_MEMORY);
 }
 END_TEST
 

@@ -162,6 +162,20 @@ cudaError_t cudaFree(void *ptr) {
     return cudaSuccess;
 }
 
+cudaError_t cudaHostAlloc(void **ptr, size_t bytes, unsigned flags) {
+    enter();
+    return result_of(driver->pin(sim, current_device, bytes, PINNED_FOR_PROGRAM, ptr));
+}
+
+NOTHING_TO_DO(cudaFreeHost, void *ptr)
+
+/* PyTorch asks this to learn whether a tensor is pinned. */
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr) {
+    GIVE(attributes,
+         ((struct cudaPointerAttributes){
+             .type = sim_is_pinned(sim, ptr) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered}));
+}
+
 /* Only kintsu's moves leave the direction to CUDA. Each must be ordered with all other work on both
  * blocks, so it counts as an owner of its own. */
 static void note_move(const void *to, const void *from, size_t bytes, cudaStream_t stream) {

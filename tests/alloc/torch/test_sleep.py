@@ -78,7 +78,7 @@ def test_a_graph_replays_after_a_wake_without_contents():
         output = block(8).zero_()
         keep_busy(output)
     kintsu.sleep("engine", keep=False)
-    assert kintsu.stats()["to_wake_bytes"] >= 8 * MIB
+    assert kintsu.stats()["asleep_bytes"] == 8 * MIB, "the generator's state has no tag"
     kintsu.wake("engine")
     scramble(output)
     graph.replay()

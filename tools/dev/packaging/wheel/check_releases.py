@@ -24,6 +24,7 @@ from kintsu import build
 TESTS = (
     "test_history.py",
     "test_memory.py",
+    "test_pinned.py",
     "test_pools.py",
     "test_saved.py::test_saved_tensors_go_to_the_host_and_are_back_in_time",
     "test_saved.py::test_what_the_program_holds_keeps_its_address",
