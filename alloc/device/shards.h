@@ -41,6 +41,7 @@ struct shard {
 };
 
 /* All but the shards themselves and `unshared` changes only under `hit_lock`. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): those two have lines of their own. */
 struct shards {
     _Alignas(64) atomic_uint open_count;
     atomic_bool were_opened;

@@ -70,9 +70,9 @@ static kintsu_status copy_device(struct copy *copy, struct device *dev) {
         if (block_is_twin(block)) continue;
         const struct origin *origin = block_origin(block);
         uint64_t step_field = origin ? 1 + (gains ? origin->step : 0) : 0;
-        copy->blocks.items[copy->blocks.count++] =
-            (struct live_block){block->addr,       block_requested(block),        step_field,
-                                block->block.site, origin ? origin->stack : NULL, dev->index};
+        struct live_block live = {block->addr,       block_requested(block),        step_field,
+                                  block->block.site, origin ? origin->stack : NULL, dev->index};
+        TRY(ARRAY_APPEND(copy->blocks, live));
     }
     copy->device_mask |= bit(dev->index);
     copy->devices[dev->index].sheet = sheet_count(dev).sheet;

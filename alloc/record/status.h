@@ -16,7 +16,7 @@ struct status_sources {
 };
 
 /* From now on, the process has a status whenever it has a device. The sources add up. */
-void status_want(struct status_sources sources);
+void status_want(struct status_sources more);
 
 /* After a device has been opened, with no lock held. */
 void status_follow_devices(void);

@@ -108,7 +108,7 @@ class Waiting:
             output.readline()
         printed = self.process.communicate(b"\n")[0]
         if self.process.returncode:
-            sys.exit(f"This failed: {self.process.args}")
+            sys.exit(f"This failed: {self.process.args!r}")
         return Run(self.job, **json.loads(printed.splitlines()[-1]))
 
 

@@ -81,7 +81,7 @@ static bool draw(struct top *top, struct problem *problem) {
     struct printed picture;
     bool done = printed_open(&picture) && print_jobs(picture.to, top, size.ws_row, problem);
     char *text = printed_close(&picture);
-    if (!text && !problem->status) done = no_host_memory(problem);
+    if (!text) return no_host_memory(problem);
     size_t length = 0;
     for (int line = 0; done && line < size.ws_row && text[length]; line++)
         length += strcspn(text + length, "\n") + 1;

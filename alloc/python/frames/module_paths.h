@@ -5,7 +5,7 @@
 
 #include "walk.h" /* Python's headers come first. */
 
-#include "sites.h"
+#include "line.h"
 
 /* See _frames.pyi. */
 PyObject *set_module_call(PyObject *module, PyObject *code);

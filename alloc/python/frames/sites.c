@@ -1,5 +1,7 @@
 #include "module_paths.h" /* Python's headers come first. */
 
+#include "sites.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 

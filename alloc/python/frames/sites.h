@@ -3,19 +3,7 @@
 #define KINTSU_FRAMES_SITES_H
 
 #include "framework.h"
-
-enum rank {
-    RANK_PLUMBING, /* PyTorch and the standard library. */
-    RANK_LIBRARY,
-    RANK_USER
-};
-
-struct line {
-    uint64_t key;
-    const char *file, *function;
-    int number;
-    enum rank rank;
-};
+#include "line.h"
 
 struct stack {
     uint64_t key;
