@@ -106,7 +106,7 @@ static bool copy_status(const struct status_page *page, int fd) {
         if (ftruncate(fd, 0) != 0 ||
             pwrite(fd, page->slots[count % 2].bytes, size, 0) != (ssize_t)size)
             return false;
-        atomic_thread_fence(memory_order_acquire);
+        __sync_synchronize(); /* GCC refuses atomic_thread_fence under ThreadSanitizer. */
         if (page->count == count) return true;
     }
     errno = EBUSY;

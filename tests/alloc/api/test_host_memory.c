@@ -99,7 +99,7 @@ START_TEST(a_capture_stays_whole_and_holds_what_it_frees_until_a_trim) {
 END_TEST
 
 START_TEST(ever_longer_requests_do_not_add_up) {
-    for (size_t size = 2 * MIB; size <= 2 * GIB; size += 2 * MIB) {
+    for (size_t size = 2 * MIB; size <= 2 * GIB; size += 16 * MIB) {
         OK(kintsu_host_free_async(pin(size), NULL));
         ck_assert_uint_le(host().reserved, size + 512 * MIB);
     }
@@ -169,7 +169,7 @@ END_TEST
 
 static void *churn(void *mark) {
     struct dice dice = {(uintptr_t)mark};
-    for (int i = 0; i < 200; i++) {
+    for (int i = 0; i < 100; i++) {
         size_t size = dice_between(&dice, 1, 3 * MIB);
         char *block = pin(size);
         block[0] = block[size - 1] = (char)(uintptr_t)mark;

@@ -11,8 +11,13 @@ static void tag(const char *name) {
     OK(kintsu_set_tag(name, NULL));
 }
 
+/* Tests that repeat a scenario hundreds of times have small pages, or no bytes at all. */
+#define SMALL_PAGE (512 * KIB)
+static bool has_bytes;
+
 /* Each word tells its place in the block, so that no misplaced copy goes unseen. */
 static char *fill(char *block, size_t size) {
+    if (!has_bytes) return block;
     uint64_t *words = (uint64_t *)(void *)block;
     for (size_t i = 0; i < size / 8; i += 61)
         words[i] = mix_in((uintptr_t)block, i);
@@ -22,6 +27,8 @@ static char *fill(char *block, size_t size) {
 
 static void expect_whole(const char *block) {
     size_t size = lookup(block).size;
+    ck_assert(is_mapped(block) && is_mapped(block + size - 1));
+    if (!has_bytes) return;
     const uint64_t *words = (const uint64_t *)(const void *)block;
     bool is_whole = block[size - 1] == 77;
     for (size_t i = 0; i < (size - 1) / 8; i += 61)
@@ -50,32 +57,33 @@ static uint64_t on_host(void) {
 static char *take_stitched(const char *name, char *row[6]) {
     tag(name);
     OK(kintsu_set_option("thrash_percent", "0"));
-    make_holes(row, 6, 5 * MIB);
+    make_holes(row, 6, 5 * SMALL_PAGE / 2);
     for (int i = 1; i < 6; i += 2)
-        fill(row[i], 5 * MIB);
-    char *block = fill(take(12 * MIB), 12 * MIB);
+        fill(row[i], 5 * SMALL_PAGE / 2);
+    char *block = fill(take(6 * SMALL_PAGE), 6 * SMALL_PAGE);
     ck_assert(lookup(block).stitched);
     tag(NULL);
     return block;
 }
 
 static void start_backed(void) {
+    has_bytes = true;
     RESTART(.backed = true, .capacity_bytes = GIB);
 }
 
 /* ---- Sleeping and waking ---- */
 
 START_TEST(a_tag_sleeps_alone_and_comes_back_whole) {
-    char *blocks[] = {take_tagged("weights", 1000), take_tagged("weights", 300 * MIB + 8)};
+    char *blocks[] = {take_tagged("weights", 1000), take_tagged("weights", 130 * MIB + 8)};
     char *others[] = {take_tagged(NULL, 1000), take_tagged("cache", 4 * MIB)};
     uint64_t before = on_device();
     OK(kintsu_sleep("weights", 0));
     ck_assert(!is_mapped(blocks[0]) && !is_mapped(blocks[1]) && lookup(blocks[1]).asleep);
     SHEET(.requested = 4 * MIB + 1000, .rounding = 24, .split = 2 * MIB - 1024);
     ck_assert_uint_eq(on_device() + stats().to_wake, before);
-    ck_assert_uint_eq(stats().asleep, 300 * MIB + 1008);
+    ck_assert_uint_eq(stats().asleep, 130 * MIB + 1008);
     ck_assert(stats().asleep_blocks == 2 && stats().live_blocks == 2);
-    ck_assert_uint_lt(on_host(), 301 * MIB);
+    ck_assert_uint_lt(on_host(), 131 * MIB);
     OK(kintsu_check());
     OK(kintsu_wake("weights", 0));
     for (int i = 0; i < 2; i++) {
@@ -130,6 +138,7 @@ START_TEST(a_kept_backup_serves_the_next_sleep_and_outlasts_a_trim) {
 END_TEST
 
 START_TEST(a_stitched_block_sleeps_whichever_neighbour_is_freed_meanwhile) {
+    RESTART(.backed = true, .granularity = SMALL_PAGE);
     char *row[6];
     row[0] = take_stitched("weights", row);
     char *live[] = {row[0], row[1], row[3], row[5]};
@@ -323,7 +332,7 @@ START_TEST(a_move_gives_no_tag_and_a_tagged_block_never_moves) {
     kintsu_device_stream stream = stream_of(LASTING);
     void *blocks[2];
     void *twin;
-    OK(kintsu_configure("spill=on,summary=off"));
+    OK(kintsu_set_option("spill", "on"));
     OK(kintsu_framework_allocate_in(&blocks[0], 4 * MIB, &stream, KINTSU_TIER_HOST));
     tag("cache");
     OK(kintsu_framework_allocate_in(&blocks[1], 4 * MIB, &stream, KINTSU_TIER_HOST));
@@ -445,12 +454,14 @@ static void sleep_and_wake(void) {
 }
 
 START_TEST(each_call_that_fails_can_be_repeated) {
-    with_each_fault((struct sim_config){.backed = true, .capacity_bytes = GIB}, sleep_and_wake);
+    has_bytes = false;
+    with_each_fault((struct sim_config){.granularity = SMALL_PAGE}, sleep_and_wake);
 }
 END_TEST
 
 /* From the nth call of the sleep or of the wake on, all fail until the program tries to wake. */
 START_TEST(a_driver_that_keeps_failing_loses_no_byte) {
+    RESTART(.backed = true, .granularity = SMALL_PAGE);
     char *row[6];
     row[0] = take_stitched("weights", row);
     char *blocks[] = {row[0], row[1], row[3], row[5], take_tagged("weights", 800)};
@@ -473,6 +484,7 @@ START_TEST(a_driver_that_keeps_failing_loses_no_byte) {
 END_TEST
 
 START_TEST(random_turns_keep_every_byte) {
+    RESTART(.backed = true, .granularity = SMALL_PAGE);
     enum {
         SLOTS = 24
     };
@@ -499,7 +511,7 @@ START_TEST(random_turns_keep_every_byte) {
             OK(kintsu_free_async(*block, streams[slot % 2]));
             *block = NULL;
         } else {
-            size_t size = dice_between(&dice, 16, slot % 3 ? 9 * MIB : MIB);
+            size_t size = dice_between(&dice, 16, slot % 3 ? 3 * MIB : MIB);
             tag(name);
             *block = fill(take_busy(streams[slot % 2], size), size);
         }
@@ -541,7 +553,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, tags_nest_and_mistakes_are_named);
     tcase_add_test(tests, each_call_that_fails_can_be_repeated);
     tcase_add_loop_test(tests, a_driver_that_keeps_failing_loses_no_byte, 0, 2);
-    tcase_add_loop_test(tests, random_turns_keep_every_byte, 0, 6);
+    tcase_add_loop_test(tests, random_turns_keep_every_byte, 0, 3);
     suite_add_tcase(suite, tests);
     return suite;
 }

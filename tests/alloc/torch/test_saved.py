@@ -47,6 +47,17 @@ def forget_lookers(spill):
     lookers.clear()
 
 
+@contextlib.contextmanager
+def exact_cap(mib):
+    """The room is the same whatever workspaces and small tensors earlier tests have left."""
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    small_page = block(1 / 1024)
+    with cap(mib - 2):
+        yield
+    del small_page
+
+
 def on_host():
     return {b.address for b in kintsu.live_blocks() if b.spilled}
 
@@ -267,7 +278,7 @@ def test_steps_that_repeat_copy_early_and_a_lone_spike_is_forgotten():
         this.finish()
         return copied
 
-    with cap(ROOM_MIB):
+    with exact_cap(ROOM_MIB):
         assert [copied_by(count) for count in (7, 7, 12, 7, 7)] == [0, 0, 4, 0, 0]
         waited = kintsu.stats()["spill_wait_seconds"]
         warm_up()
@@ -285,7 +296,7 @@ def test_the_last_bytes_to_go_early_come_from_a_small_tensor():
         loss.backward()
         return (simulator.sim_runtime_moved_bytes(True) - before) // MIB
 
-    with cap(86):
+    with exact_cap(86):
         assert [copied_mib() for _ in range(5)] == [32, 32, 18, 18, 18]
 
 
