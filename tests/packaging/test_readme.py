@@ -26,7 +26,8 @@ def starting_with(program):
 
 
 def test_each_example_is_of_a_kind_that_is_checked():
-    assert {language for language, _ in BLOCKS} <= {"sh", "c", "text"}
+    """The one in Python is run by tests/compute/projection/test_attribute.py."""
+    assert {language for language, _ in BLOCKS} <= {"sh", "c", "python", "text"}
     assert {words[0] for words in COMMANDS} <= {"apt", "make", "pip", "kintsu"}
 
 
@@ -64,7 +65,7 @@ def run_example(words, venv, folder):
 
     script = f'. {venv}/bin/activate && exec "$@"'
     match words[1:]:
-        case ["run", "python", "train.py"]:
+        case ["run", "python", "train.py"] | ["run", "--spill", "python", "train.py"]:
             assert "allocator: kintsu" in kintsu(**torch_driver())
         case ["record", "-o", file, "python", "train.py"]:
             assert "allocator: native" in kintsu(**torch_driver())

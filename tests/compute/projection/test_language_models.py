@@ -11,7 +11,7 @@ import torch
 import transformers
 from projection_kit import DEVICE, error, projected, read_store
 
-from kintsu.attribution import cache_gradients, next_token_loss, score
+from kintsu.attribution import cache_gradients, next_token_loss, next_token_margin, score
 from kintsu.attribution._layers import choose_layers, is_transposed, make_projector
 
 VOCABULARY = 1000
@@ -79,6 +79,13 @@ def test_labels_choose_the_tokens():
     parts = [{"input_ids": ids, "labels": labels}, {"input_ids": ids[:, :6]}]
     whole = next_token_loss(model, {"input_ids": ids})
     assert torch.allclose(sum(next_token_loss(model, part) for part in parts), whole)
+
+
+def test_a_margin_is_the_log_odds_against_a_token():
+    model, ids = gpt2(), tokens(2, 10)
+    batch = {"input_ids": ids, "labels": ids.masked_fill(torch.arange(10) != 6, -100)}
+    chance = (-next_token_loss(model, batch)).exp()
+    assert torch.allclose(next_token_margin(model, batch), -chance.logit())
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,13 @@
 """Which training samples most influenced a query: gradients in, influence scores out."""
 
-from ._gradients import cache_gradients, next_token_loss
+from ._attribute import Match, attribute
+from ._checks import lds
+from ._gradients import cache_gradients
 from ._layers import Layer
+from ._losses import next_token_loss, next_token_margin
 from ._projectors import SJLT, FactGraSS, GraSS, LoGra, RandomMask
 from ._score import Progress, ifvp, plan, score, self_influence
-from ._store import StoreWriter
+from ._store import StoreWriter, sample_ids
 
 __all__ = [
     "SJLT",
@@ -12,13 +15,18 @@ __all__ = [
     "GraSS",
     "Layer",
     "LoGra",
+    "Match",
     "Progress",
     "RandomMask",
     "StoreWriter",
+    "attribute",
     "cache_gradients",
     "ifvp",
+    "lds",
     "next_token_loss",
+    "next_token_margin",
     "plan",
+    "sample_ids",
     "score",
     "self_influence",
 ]

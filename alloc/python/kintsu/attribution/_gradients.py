@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import pickle
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._layers import Layer, Method, choose_layers, make_projector
+from ._losses import next_token_loss
 from ._projectors import LayerProjector
 from ._store import StoreWriter
 
@@ -20,35 +22,7 @@ if TYPE_CHECKING:
 
 Layout = Literal["samples_first", "tokens_first", "flattened"]
 Reduction = Literal["mean", "sum"]
-IGNORED_LABEL = -100
-
-
-def next_token_loss(model: Module, batch: Mapping[str, Tensor]) -> Tensor:
-    """Each sample's cross-entropy, summed over its tokens, for a Hugging Face causal model.
-
-    The batch has `input_ids`, and may have `attention_mask` and `labels`, where -100 leaves a token
-    out. Padding counts for nothing, on either side.
-    """
-    from torch.nn.functional import cross_entropy
-
-    if not hasattr(batch, "items") or "input_ids" not in batch:
-        raise TypeError(
-            "kintsu: the default loss is for a Hugging Face causal model, whose batches have "
-            "`input_ids`. For any other, pass loss=lambda model, batch: one loss for each sample"
-        )
-    device = next(model.parameters()).device
-    inputs = {name: value.to(device) for name, value in batch.items()}
-    targets = inputs.pop("labels", inputs["input_ids"])[:, 1:]
-    mask = inputs.get("attention_mask")
-    if mask is not None:
-        targets = targets.masked_fill((mask[:, 1:] == 0) | (mask[:, :-1] == 0), IGNORED_LABEL)
-        if not mask[:, 0].all():
-            inputs.setdefault("position_ids", (mask.long().cumsum(1) - 1).clamp(min=0))
-    logits = model(**inputs, use_cache=False).logits[:, :-1]
-    losses = cross_entropy(
-        logits.float().flatten(0, 1), targets.flatten().to(logits.device), reduction="none"
-    )
-    return losses.view(targets.shape).sum(1)
+Loss = Callable[[Any, Any], "Tensor"]
 
 
 def check_mode(model: Module) -> None:
@@ -67,6 +41,23 @@ def check_mode(model: Module) -> None:
         for each in model.modules()
     ):
         warnings.warn("kintsu: dropout makes the gradients random. Call model.eval()", stacklevel=3)
+
+
+def check_order(batches: Iterable[Any]) -> None:
+    """A row's number would name no sample that the user can find again."""
+    from torch.utils.data import DataLoader, IterableDataset, RandomSampler
+
+    if not isinstance(batches, DataLoader) or isinstance(batches.dataset, IterableDataset):
+        return
+    order = batches.sampler if batches.batch_sampler is None else batches.batch_sampler
+    inner = getattr(order, "sampler", order)
+    is_random = isinstance(inner, RandomSampler) or getattr(inner, "shuffle", False) is True
+    can_repeat = not isinstance(order, Iterator) and not isinstance(inner, Iterator)
+    if is_random or (can_repeat and pickle.dumps(list(order)) != pickle.dumps(list(order))):
+        raise ValueError(
+            "kintsu: the loader shuffles, so a row's number would not name its sample. Use "
+            "shuffle=False, or pass ids=lambda batch: one id for each sample"
+        )
 
 
 class Collector:
@@ -171,62 +162,98 @@ class Collector:
         return rows
 
 
+class Rows:
+    """Inside a `with` block, calling it with a batch gives that batch's rows."""
+
+    def __init__(
+        self,
+        model: Module,
+        loss: Loss,
+        *,
+        method: Method = "factgrass",
+        width: int = 4096,
+        seed: int = 0,
+        layers: str | Iterable[str] | None = None,
+        reduction: Reduction | None = None,
+        layout: Layout = "samples_first",
+        loss_scale: float = 1,
+    ) -> None:
+        if reduction not in (None, "mean", "sum"):
+            raise ValueError(f'kintsu: reduction is {reduction!r}, not "mean" or "sum"')
+        if layout not in ("samples_first", "tokens_first", "flattened"):
+            raise ValueError(f"kintsu: there is no layout {layout!r}")
+        if not loss_scale > 0:
+            raise ValueError("kintsu: loss_scale must be positive")
+        check_mode(model)
+        self.model, self.loss, self._reduction = model, loss, reduction
+        projectors = {
+            layer: make_projector(layer, method, width, seed)
+            for layer in choose_layers(model, layers)
+        }
+        fingerprints = " ".join(projector.fingerprint for projector in projectors.values())
+        self.projector = hashlib.sha256(fingerprints.encode()).hexdigest()[:32]
+        self.widths = {layer.name: projector.width for layer, projector in projectors.items()}
+        self._collector = Collector(projectors, layout, loss_scale)
+        self._scope = contextlib.ExitStack()
+        self._has_samples = False
+
+    def __enter__(self) -> Rows:
+        import torch
+
+        from ._taps import frozen
+
+        with contextlib.ExitStack() as scope:
+            scope.enter_context(frozen(self.model))
+            scope.enter_context(torch.enable_grad())
+            for layer in self._collector.projectors:
+                hook = partial(self._collector.hook, layer)
+                for module in layer.modules:
+                    # First, so that it sees the output before any other hook changes it.
+                    handle = module.register_forward_hook(hook, with_kwargs=True, prepend=True)
+                    scope.callback(handle.remove)
+            self._scope = scope.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._scope.close()
+        reached = self._collector.ever_reached
+        if kind or not self._has_samples:
+            return
+        if not reached:
+            raise ValueError("kintsu: the loss depends on none of the layers")
+        if idle := [layer.name for layer in self._collector.projectors if layer not in reached]:
+            warnings.warn(f"kintsu: no sample reached {', '.join(idle)}", stacklevel=3)
+
+    def __call__(self, batch: Any) -> Tensor:
+        rows = self._collector.collect(partial(self.loss, self.model, batch), self._reduction)
+        self._has_samples = self._has_samples or bool(len(rows))
+        return rows
+
+
 def cache_gradients(
     model: Module,
     batches: Iterable[Any],
     path: str | os.PathLike[str],
-    loss: Callable[[Any, Any], Tensor] = next_token_loss,
+    loss: Loss = next_token_loss,
     *,
-    method: Method = "factgrass",
-    width: int = 4096,
-    seed: int = 0,
-    layers: str | Iterable[str] | None = None,
-    reduction: Reduction | None = None,
-    layout: Layout = "samples_first",
-    loss_scale: float = 1,
+    ids: Callable[[Any], Iterable[int | str]] | None = None,
     dtype: Any = "float32",
     overwrite: bool = False,
+    **options: Any,
 ) -> int:
     """Write a row for each sample to the store at `path`, in order, and return how many.
 
     `loss(model, batch)` runs the model and gives one loss for each sample, or with `reduction`
-    their mean or sum. Training samples and queries need the same `method`, `width`, `seed` and
-    `layers`. The model is left as it was. docs/cache-gradients.md has the other arguments.
+    their mean or sum. `ids(batch)` names the samples, which a shuffled loader needs. Training
+    samples and queries need the same `method`, `width`, `seed` and `layers`. The model is left as
+    it was. docs/cache-gradients.md has the other arguments.
     """
-    import torch
-
-    from ._taps import frozen
-
-    if reduction not in (None, "mean", "sum"):
-        raise ValueError(f'kintsu: reduction is {reduction!r}, not "mean" or "sum"')
-    if layout not in ("samples_first", "tokens_first", "flattened"):
-        raise ValueError(f"kintsu: there is no layout {layout!r}")
-    if not loss_scale > 0:
-        raise ValueError("kintsu: loss_scale must be positive")
-    check_mode(model)
-    projectors = {
-        layer: make_projector(layer, method, width, seed) for layer in choose_layers(model, layers)
-    }
-    fingerprints = " ".join(projector.fingerprint for projector in projectors.values())
-    store = StoreWriter(
-        path,
-        {layer.name: projector.width for layer, projector in projectors.items()},
-        hashlib.sha256(fingerprints.encode()).hexdigest()[:32],
-        dtype=dtype,
-        overwrite=overwrite,
-    )
-    collector = Collector(projectors, layout, loss_scale)
-    with store, frozen(model), torch.enable_grad(), contextlib.ExitStack() as hooks:
-        for layer in projectors:
-            hook = partial(collector.hook, layer)
-            for module in layer.modules:
-                # First, so that it sees the output before any other hook changes it.
-                handle = module.register_forward_hook(hook, with_kwargs=True, prepend=True)
-                hooks.callback(handle.remove)
+    rows = Rows(model, loss, **options)
+    if not ids:
+        check_order(batches)
+    store = StoreWriter(path, rows.widths, rows.projector, dtype=dtype, overwrite=overwrite)
+    with store, rows:
         for batch in batches:
-            store.append(collector.collect(partial(loss, model, batch), reduction))
-        if store.rows and not collector.ever_reached:
-            raise ValueError("kintsu: the loss depends on none of the layers")
-    if idle := [layer.name for layer in projectors if layer not in collector.ever_reached]:
-        warnings.warn(f"kintsu: no sample reached {', '.join(idle)}", stacklevel=2)
+            names = ids(batch) if ids else None  # It may take them out of the batch.
+            store.append(rows(batch), names)
     return store.rows

@@ -26,6 +26,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ._library import DEVICE_CPU, DTYPES, check, lib
+from ._store import sample_ids
 
 Path: TypeAlias = "str | os.PathLike[str]"
 Gradients: TypeAlias = Any
@@ -266,8 +267,18 @@ def score(train: Gradients, queries: Gradients, out: Path | None = None, **optio
     """The scores as [train, queries], or with `top` as [queries, top] records of row and score.
 
     With `out` they go to that .npy file, which is given mapped, and a run that was cut off goes on.
+    If the store `train` has ids, records also have `id`, and are then a copy of the file's.
     """
-    return Job(train, queries, **options).run("scores_path", out)
+    import numpy as np
+
+    found = Job(train, queries, **options).run("scores_path", out)
+    ids = sample_ids(train) if found.dtype.names and isinstance(train, (str, os.PathLike)) else None
+    if ids is None:
+        return found
+    named = np.empty(found.shape, [*found.dtype.descr, ("id", object)])
+    named["row"], named["score"] = found["row"], found["score"]
+    named["id"] = np.array(ids, object)[found["row"]]
+    return named
 
 
 def self_influence(train: Gradients, out: Path | None = None, **options: Any) -> Any:

@@ -8,7 +8,7 @@ import json
 import operator
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,41 @@ HEADER_BYTES = 4096
 # A small store is read faster from the file cache. Beyond this size, a store is kept out of it.
 CACHED_BYTES = 1 << 30
 DROP_EVERY_BYTES = 64 << 20
+IDS_FILE, RECIPE_FILE = "ids.json", "recipe.json"
 
 
 def npy_header(dtype: str, rows: int, columns: int) -> bytes:
     fields = {"descr": NPY_TYPES[dtype], "fortran_order": False, "shape": (rows, columns)}
     start = b"\x93NUMPY\x01\x00" + struct.pack("<H", HEADER_BYTES - 10)
     return (start + repr(fields).encode()).ljust(HEADER_BYTES - 1) + b"\n"
+
+
+def write_json(path: Path, value: object, indent: int | None = 1) -> None:
+    """The file appears whole or not at all."""
+    draft = path.with_name(path.name + ".new")
+    with draft.open("w") as file:
+        file.write(json.dumps(value, indent=indent) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def sample_ids(store: str | os.PathLike[str]) -> list[int | str] | None:
+    """The id of each row's sample, or None if the store has none."""
+    path = Path(store) / IDS_FILE
+    if not path.is_file():
+        return None
+    rows = json.loads((path.parent / "store.json").read_bytes())["rows"]
+    ids = json.loads(path.read_bytes())
+    if not isinstance(ids, list) or len(ids) != rows:
+        raise ValueError(f"kintsu: {path} does not have an id for each of the store's {rows} rows")
+    return ids
+
+
+def _plain_ids(ids: Any) -> list[int | str]:
+    if isinstance(ids, str):
+        raise TypeError("kintsu: ids must be a list with one for each sample, not one string")
+    return [each if isinstance(each, str) else operator.index(each) for each in ids]
 
 
 class StoreWriter:
@@ -58,12 +87,13 @@ class StoreWriter:
         self._columns = sum(self.layers.values())
         self._data = self.path / "gradients.npy"
         self._index = self.path / "store.json"
-        self._draft = self.path / "store.json.new"
+        self._ids: list[int | str] = []
         self._end = self._dropped = HEADER_BYTES
         self._file = self._folder = -1
 
     def __enter__(self) -> StoreWriter:
         self.rows, self._end, self._dropped = 0, HEADER_BYTES, HEADER_BYTES
+        self._ids = []
         self.path.mkdir(parents=True, exist_ok=True)
         self._folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -76,7 +106,7 @@ class StoreWriter:
                 # No crash may leave the old description beside new rows.
                 self._index.unlink()
                 os.fsync(self._folder)
-            self._data.unlink(missing_ok=True)
+            self._remove_files()
             self._file = os.open(self._data, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         except BaseException:
             self._close()
@@ -90,13 +120,21 @@ class StoreWriter:
                 self._finish()
                 finished = True
         finally:
-            for file in () if finished else (self._index, self._draft, self._data):
+            if not finished:
                 with contextlib.suppress(OSError):
-                    file.unlink()
+                    self._remove_files()
             self._close()
 
-    def append(self, rows: Any) -> None:
-        """Write [samples, all layers' columns], a tensor or an array, in the store's type."""
+    def _remove_files(self) -> None:
+        for name in (self._index.name, RECIPE_FILE, self._data.name, IDS_FILE):
+            for suffix in ("", ".new"):
+                (self.path / (name + suffix)).unlink(missing_ok=True)
+
+    def append(self, rows: Any, ids: Iterable[int | str] | None = None) -> None:
+        """Write [samples, all layers' columns], a tensor or an array, in the store's type.
+
+        `ids` name the samples. Either all rows of a store have one, or none has.
+        """
         import torch
 
         if self._file < 0:
@@ -106,6 +144,11 @@ class StoreWriter:
         if rows.dim() != 2 or rows.shape[1] != self._columns:
             raise ValueError(
                 f"kintsu: rows has shape {tuple(rows.shape)}, not (samples, {self._columns})"
+            )
+        names = [] if ids is None else _plain_ids(ids)
+        if len(self._ids) + len(names) not in (0, self.rows + len(rows)):
+            raise ValueError(
+                f"kintsu: {self.rows + len(rows)} rows would have {len(self._ids) + len(names)} ids"
             )
         if not len(rows):
             return
@@ -120,6 +163,7 @@ class StoreWriter:
         self._write(stored.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, self._end)
         self._end += stored.nbytes
         self.rows += len(rows)
+        self._ids += names
         if self._end - self._dropped >= DROP_EVERY_BYTES:
             self._drop_pages()
 
@@ -159,6 +203,11 @@ class StoreWriter:
         os.ftruncate(self._file, self._end)  # The caller may have survived a failed append.
         os.fsync(self._file)
         self._drop_pages()
+        if self._ids:
+            write_json(self.path / IDS_FILE, self._ids, None)
+        self._describe()
+
+    def _describe(self) -> None:
         description = {
             "format": "kintsu-gradients",
             "version": 1,
@@ -167,11 +216,7 @@ class StoreWriter:
             "layers": [{"name": str(name), "width": width} for name, width in self.layers.items()],
             "projector": self.projector,
         }
-        with self._draft.open("w") as file:
-            file.write(json.dumps(description, indent=1) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        self._draft.replace(self._index)
+        write_json(self._index, description)
         os.fsync(self._folder)
 
     def _close(self) -> None:

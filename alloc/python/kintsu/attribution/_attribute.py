@@ -1,0 +1,164 @@
+"""One call from a model, a dataset and queries to the samples that mattered most."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._gradients import Loss, Rows
+from ._losses import next_token_loss
+from ._resumable import SharedStore
+from ._samples import Samples, recipe_of, same_recipe
+from ._score import Progress, score
+from ._store import StoreWriter
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Match:
+    """A training sample, and how much it helped one query."""
+
+    index: int
+    """In the dataset."""
+    score: float
+    text: str | None
+    sample: Any = field(repr=False)
+
+
+class Team:
+    """The ranks of torch.distributed, or this process alone."""
+
+    def __init__(self) -> None:
+        import torch.distributed as dist
+
+        self._dist = dist if dist.is_available() and dist.is_initialized() else None
+        self.rank: int = dist.get_rank() if self._dist else 0
+        self.size: int = dist.get_world_size() if self._dist else 1
+
+    def each(self, work: Callable[[], Result]) -> list[Result]:
+        """Every rank's result. If one fails, all do, so that none is left waiting."""
+        if not self._dist:
+            return [work()]
+        outcomes: list[Any] = [None] * self.size
+        try:
+            own = work()
+        except Exception as error:
+            self._dist.all_gather_object(outcomes, (None, f"rank {self.rank} failed: {error}"))
+            raise
+        self._dist.all_gather_object(outcomes, (own, None))
+        if failure := next((failure for _, failure in outcomes if failure), None):
+            raise RuntimeError(f"kintsu: {failure}")
+        return [result for result, _ in outcomes]
+
+    def first(self, work: Callable[[], Result]) -> Result:
+        found: Any = self.each(lambda: work() if self.rank == 0 else None)[0]
+        return found  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def _bar(is_shown: bool, title: str, total: int) -> Iterator[Callable[[int], object]]:
+    """Gives a function that takes how much is done."""
+    if not (is_shown and total and importlib.util.find_spec("tqdm")):
+        yield lambda _: None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(desc=title, total=total) as bar:
+        yield lambda done: bar.update(done - bar.n)
+
+
+def _cache(rows: Rows, samples: Samples, store: SharedStore, team: Team, progress: bool) -> None:
+    recipe = recipe_of(rows, samples, store.dtype)
+    if not all(same_recipe(recipe, other) for other in team.each(lambda: recipe)):
+        raise ValueError("kintsu: the ranks differ in their model, their dataset or their options")
+    store.rows = len(samples)
+    missing = team.first(
+        lambda: store.open(len(samples), lambda known: same_recipe(known, recipe), recipe)
+    )
+    parts = [part for gap in missing for part in samples.parts(gap)]
+    own = parts[len(parts) * team.rank // team.size : len(parts) * (team.rank + 1) // team.size]
+
+    def write() -> None:
+        with _bar(progress, "Gradients", sum(map(len, own))) as show, rows:
+            done = 0
+
+            def make(part: range) -> Any:
+                nonlocal done
+                made = rows(samples.batch(part))
+                show(done := done + len(part))
+                return made
+
+            if own:
+                store.write(own, make)
+
+    team.each(write)
+    team.first(store.finish)
+
+
+def _score(rows: Rows, queries: Samples, train: Path, progress: bool, **options: Any) -> Any:
+    with tempfile.TemporaryDirectory(dir=train.parent) as folder:
+        with StoreWriter(folder, rows.widths, rows.projector) as store, rows:
+            for part in queries.parts(range(len(queries))):
+                store.append(rows(queries.batch(part)))
+        with _bar(progress, "Scores", 100) as show:
+
+            def follow(now: Progress) -> None:
+                if now.stage != "solve":
+                    show(
+                        100 * ((now.number - 1) * now.total + now.done) // (now.passes * now.total)
+                    )
+
+            return score(train, folder, progress=follow, **options)
+
+
+def attribute(
+    model: Module,
+    dataset: Sequence[Any],
+    queries: Sequence[Any],
+    folder: str | os.PathLike[str] = "gradients",
+    *,
+    tokenizer: Any = None,
+    loss: Loss = next_token_loss,
+    collate: Callable[[list[Any]], Any] | None = None,
+    top: int = 5,
+    batch_size: int = 16,
+    damping: float | None = None,
+    cosine: bool = False,
+    dtype: Any = "float32",
+    progress: bool = True,
+    **options: Any,
+) -> list[list[Match]]:
+    """For each query, the `top` samples of `dataset` that helped it most, the best first.
+
+    For a Hugging Face causal model, a sample or a query is a text, a pair (prompt, completion), or
+    a dict with `input_ids` or `text`. Any other model needs `loss`, as in `cache_gradients`, whose
+    `options` these are. The dataset's gradients stay in `folder`: a call that was killed goes on
+    there, and a later one with the same model and dataset reuses them. Under torch.distributed, all
+    ranks make the same call, share the dataset's rows, and get the answer.
+    """
+    if top < 1 or batch_size < 1:
+        raise ValueError("kintsu: top and batch_size must be above zero")
+    team, path = Team(), Path(folder).absolute()
+    train, asked = (Samples(each, batch_size, tokenizer, collate) for each in (dataset, queries))
+    rows = Rows(model, loss, **options)
+    store = SharedStore(path, rows.widths, rows.projector, dtype=dtype)
+    is_shown = progress and team.rank == 0
+    choices = {"top": min(top, len(train)), "damping": damping, "cosine": cosine}
+    choices["device"] = next(model.parameters()).device  # type: ignore[assignment]
+    with contextlib.closing(store):
+        _cache(rows, train, store, team, is_shown)
+        best = team.first(lambda: _score(rows, asked, path, is_shown, **choices))
+    return [
+        [Match(row, value, train.text(row), dataset[row]) for row, value in records.tolist()]
+        for records in best
+    ]

@@ -1,0 +1,109 @@
+"""Writing a store in parts, so that ranks can share it and a kill costs little.
+
+Each rank writes its rows into the one file, and notes them in a file of its own once they are on
+disk. All notes carry the recipe, which says what the rows are made from. The store has no
+description until it is whole, so nothing reads it before.
+"""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from ._store import HEADER_BYTES, RECIPE_FILE, StoreWriter, write_json
+
+SECONDS_BETWEEN_NOTES = 30.0
+
+
+class SharedStore(StoreWriter):
+    """One rank calls `open` and `finish`, and in between all call `write`."""
+
+    def open(self, rows: int, is_same: Callable[[Any], bool], recipe: object) -> list[range]:
+        """Locks the folder until `close`, and gives the rows that are missing."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        self._lock()
+        self.rows = rows
+        known = self.path / RECIPE_FILE
+        if not known.exists() and self._index.exists():
+            raise FileExistsError(f"kintsu: {self.path} holds a store that was made in another way")
+        size = self._offset(rows)
+        is_there = known.exists() and self._data.exists() and self._data.stat().st_size == size
+        if is_there and is_same(json.loads(known.read_bytes())):
+            return [] if self._index.exists() else self._missing()
+        # No crash may leave old notes, or an old description, under the new recipe.
+        self._remove_files()
+        self._remove_notes()
+        os.fsync(self._folder)
+        write_json(known, recipe)
+        with self._data.open("wb") as file:
+            file.truncate(size)
+        return [range(rows)]
+
+    def write(self, parts: list[range], make: Callable[[range], Any]) -> None:
+        """`make` gives the rows of one of `parts`."""
+        note = self.path / f"done-{uuid.uuid4().hex}.json"
+        done: list[list[int]] = []
+        noted_at = time.monotonic()
+        rows = self.rows
+        self._file = os.open(self._data, os.O_WRONLY)
+        try:
+            for part in parts:
+                self.rows, self._end = part.start, self._offset(part.start)
+                self._dropped = min(self._dropped, self._end)
+                made = make(part)
+                if len(made) != len(part):
+                    raise ValueError(f"kintsu: {len(part)} samples gave {len(made)} losses")
+                self.append(made)
+                if done and done[-1][1] == part.start:
+                    done[-1][1] = part.stop
+                else:
+                    done.append([part.start, part.stop])
+                if time.monotonic() - noted_at >= SECONDS_BETWEEN_NOTES:
+                    self._note(note, done)
+                    noted_at = time.monotonic()
+        finally:
+            self.rows = rows
+            try:
+                self._note(note, done)
+            finally:
+                os.close(self._file)
+                self._file = -1
+
+    def finish(self) -> None:
+        if self._index.exists():
+            return
+        if missing := self._missing():
+            raise RuntimeError(
+                f"kintsu: no rank's row {missing[0].start} has arrived in {self.path}. All ranks "
+                "must see the same folder"
+            )
+        self._file, self._end = os.open(self._data, os.O_WRONLY), self._offset(self.rows)
+        self._finish()
+        self._remove_notes()
+
+    def close(self) -> None:
+        if self._folder >= 0:
+            self._close()
+
+    def _offset(self, row: int) -> int:
+        return HEADER_BYTES + row * self._columns * (4 if self.dtype == "float32" else 2)
+
+    def _note(self, note: Any, done: list[list[int]]) -> None:
+        os.fsync(self._file)
+        write_json(note, done, None)
+
+    def _remove_notes(self) -> None:
+        for note in self.path.glob("done-*.json*"):
+            note.unlink()
+
+    def _missing(self) -> list[range]:
+        notes = (json.loads(note.read_bytes()) for note in self.path.glob("done-*.json"))
+        missing, reached = [], 0
+        for start, stop in sorted([*(part for note in notes for part in note), [self.rows] * 2]):
+            if start > reached:
+                missing.append(range(reached, start))
+            reached = max(reached, stop)
+        return missing
