@@ -3,7 +3,7 @@
 #include "process/core.h"
 #include "process/pinned.h"
 
-static kintsu_status allocate(void **ptr, size_t size, int device) {
+static kintsu_status allocate(void **ptr, size_t size, int device, bool has_fallback) {
     if (!ptr) return fail(KINTSU_ERR_ARGUMENT, "there is no place to store the pointer");
     *ptr = NULL;
     if (size > MAX_BLOCK_BYTES)
@@ -12,7 +12,7 @@ static kintsu_status allocate(void **ptr, size_t size, int device) {
     TRY(core_usable());
     if (!size) return KINTSU_OK;
     TRY(core_resolve_device(&device));
-    return pinned_allocate(ptr, size, device);
+    return pinned_allocate(ptr, size, device, has_fallback);
 }
 
 static kintsu_status explained(kintsu_status status, const void *ptr) {
@@ -21,7 +21,7 @@ static kintsu_status explained(kintsu_status status, const void *ptr) {
 }
 
 kintsu_status kintsu_host_malloc(void **ptr, size_t size) {
-    return allocate(ptr, size, KINTSU_CURRENT_DEVICE);
+    return allocate(ptr, size, KINTSU_CURRENT_DEVICE, false);
 }
 
 kintsu_status kintsu_host_free(void *ptr) {
@@ -68,7 +68,7 @@ kintsu_status kintsu_host_get_stats(kintsu_host_stats *out) {
 }
 
 kintsu_status kintsu_framework_host_allocate(void **ptr, size_t size, int device) {
-    return allocate(ptr, size, device);
+    return allocate(ptr, size, device, true);
 }
 
 kintsu_status kintsu_framework_host_record_stream(const void *ptr,

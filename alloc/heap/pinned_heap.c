@@ -1,5 +1,7 @@
 #include "pinned_heap.h"
 
+#define IO_ALIGNMENT 4096
+
 static kintsu_status take_region(struct backing *backing, const struct heap *heap,
                                  const struct growth *growth, uint64_t room, struct region *region,
                                  struct extent *range) {
@@ -30,11 +32,23 @@ static struct span *carve(struct free_list *list, struct span *from, uint64_t ad
     return span;
 }
 
+static bool is_whole_buffer(const struct span *span) {
+    return span_kind(span) == SPAN_FREE && span_kind(span->prev) == SPAN_EDGE &&
+           span_kind(span->next) == SPAN_EDGE;
+}
+
+static bool is_spared(const struct span *hole, uint64_t size) {
+    return is_whole_buffer(hole) && hole->size >= LARGE_BUFFER_BYTES &&
+           hole->size / SPARING_FACTOR > size;
+}
+
 kintsu_status pinned_heap_take(struct pinned_heap *pinned, uint64_t size, struct span **span) {
     struct free_list *list = pinned->heaps.main[heap_index_for(size)].safe;
     TRY(slab_reserve(&pinned->heaps.spans, 2));
-    struct span *hole = heap_fit(list, size, BLOCK_UNIT);
-    *span = hole ? carve(list, hole, hole->addr, size) : NULL;
+    uint64_t alignment = size >= IO_ALIGNMENT ? IO_ALIGNMENT : BLOCK_UNIT;
+    struct span *hole = heap_fit(list, size, alignment);
+    bool fits = hole && !is_spared(hole, size);
+    *span = fits ? carve(list, hole, round_up(hole->addr, alignment), size) : NULL;
     return KINTSU_OK;
 }
 
@@ -53,26 +67,27 @@ kintsu_status pinned_heap_grow(struct pinned_heap *pinned, struct pinned_buffer 
     return KINTSU_OK;
 }
 
-static bool is_idle(const struct region *region) {
-    return span_kind(region->low.next) == SPAN_FREE && region->low.next->next == &region->high;
+static bool is_idle(const struct region *region, uint64_t size) {
+    return is_whole_buffer(region->low.next) && !is_spared(region->low.next, size);
 }
 
-uint64_t pinned_heap_idle_bytes(const struct pinned_heap *pinned) {
+uint64_t pinned_heap_idle_bytes(const struct pinned_heap *pinned, uint64_t size) {
     uint64_t bytes = 0;
     LIST_EACH(heap, heap, &pinned->heaps.all, link) {
         LIST_EACH(region, region, &heap->regions, link) {
-            if (is_idle(region)) bytes += region->low.next->size;
+            if (is_idle(region, size)) bytes += region->low.next->size;
         }
     }
     return bytes;
 }
 
-kintsu_status pinned_heap_take_idle(struct pinned_heap *pinned, struct pinned_buffers *idle) {
+kintsu_status pinned_heap_take_idle(struct pinned_heap *pinned, uint64_t size,
+                                    struct pinned_buffers *idle) {
     LIST_EACH(heap, heap, &pinned->heaps.all, link) {
         LIST_EACH(region, region, &heap->regions, link) {
             struct span *hole = region->low.next;
             struct pinned_buffer buffer = {hole->addr, hole->size, region->device};
-            if (!is_idle(region)) continue;
+            if (!is_idle(region, size)) continue;
             TRY(ARRAY_APPEND(idle->list, buffer));
             pages_release(&pinned->memory, heap->safe, hole, buffer.addr, buffer.bytes);
         }

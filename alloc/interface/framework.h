@@ -211,6 +211,7 @@ KINTSU_API bool kintsu_framework_find_backup(const void *ptr, size_t bytes, void
 
 /* ---- Pinned host memory, as in the public calls ---- */
 
+/* When the host is full this fails without a wait, so that the caller can fall back. */
 KINTSU_API kintsu_status kintsu_framework_host_allocate(void **ptr, size_t size, int device);
 
 /* The stream's device is set, and its handle is good until the free. KINTSU_ERR_POINTER, with no

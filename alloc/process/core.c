@@ -11,6 +11,7 @@ _Thread_local struct core_thread core_thread;
 struct device *_Atomic core_devices[MAX_DEVICES];
 struct device *_Atomic core_only_device;
 atomic_uint core_open_scopes;
+struct lock core_pinned_lock;
 
 static const struct driver *_Atomic active_driver;
 static _Atomic uint64_t open_mask;
@@ -42,7 +43,7 @@ void core_enter_forked_child(void) {
 }
 
 bool core_is_interrupted(void) {
-    if (UNLIKELY(announcements_are_locked_here())) return true;
+    if (UNLIKELY(announcements_are_locked_here() || lock_is_mine(&core_pinned_lock))) return true;
     EACH_OPEN_DEVICE(dev)
         if (device_is_locked_here(dev)) return true;
     return false;

@@ -55,6 +55,9 @@ static inline bool core_is_in_scope(void) {
     return core_has_scopes() && (core_thread.generation_depth || core_thread.tag);
 }
 
+/* That of pinned.h. */
+extern struct lock core_pinned_lock;
+
 /* A bit for each open device. */
 uint64_t core_open_mask(void);
 

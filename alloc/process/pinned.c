@@ -1,6 +1,7 @@
 #include "pinned.h"
 
 #include "base/host.h"
+#include "base/timing.h"
 #include "base/units.h"
 #include "core.h"
 #include "heap/pinned_heap.h"
@@ -10,7 +11,9 @@
 
 /* Unpinning waits for the device, which PyTorch's requests never do. So a request trades idle
  * buffers for one large one only when they are this much, which ever longer requests soon reach. */
-#define TRADED_BYTES (256 * MIB)
+#define TRADED_BYTES LARGE_BUFFER_BYTES
+
+#define REFUSAL_PAUSE_NS UINT64_C(5000000000)
 
 struct user {
     kintsu_device_stream stream;
@@ -18,6 +21,7 @@ struct user {
 };
 
 struct pinned_block {
+    struct pinned_heap *heap;
     struct span *span;
     uint64_t requested;
     uint64_t freed; /* On `ticks`. */
@@ -25,14 +29,16 @@ struct pinned_block {
     struct link hold;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     const struct driver *driver; /* NULL until the first request. */
-    struct pinned_heap heap;
+    /* A reset unpins buffers that may still have blocks. So it starts a new heap, and only the last
+     * serves. */
+    ARRAY(struct pinned_heap *) heaps;
     struct table blocks;             /* The live ones, by address. */
     struct link held;                /* Oldest first. */
     struct pinned_buffers leftovers; /* Out of the heap, and to be unpinned. */
     uint64_t devices, ticks;
+    _Atomic uint64_t refused_until_ns;
     uint64_t contexts[MAX_DEVICES];
     kintsu_host_stats stats;
 } all;
@@ -44,7 +50,7 @@ static void end_block(struct pinned_block *block) {
         if (block->users.items[i].fence)
             all.driver->event_destroy(all.driver->ctx, block->users.items[i].fence);
     all.stats.pending -= block->span->size;
-    pinned_heap_give(&all.heap, block->span);
+    pinned_heap_give(block->heap, block->span);
     list_remove(&block->hold);
     host_free(block->users.items);
     host_free(block);
@@ -96,9 +102,10 @@ static void poll(bool every_block) {
 
 /* ---- Buffers ---- */
 
-static kintsu_status take_leftover(struct pinned_buffer *buffer) {
-    MUTEX_LOCKED(&mutex);
-    TRY(pinned_heap_take_idle(&all.heap, &all.leftovers));
+static kintsu_status take_leftover(uint64_t size, struct pinned_buffer *buffer) {
+    LOCKED(&core_pinned_lock);
+    for (size_t i = 0; i < all.heaps.count; i++)
+        TRY(pinned_heap_take_idle(all.heaps.items[i], size, &all.leftovers));
     /* Room to put it back. */
     TRY(ARRAY_RESERVE(all.leftovers.list, all.leftovers.list.count + 1));
     *buffer = all.leftovers.list.count ? all.leftovers.list.items[--all.leftovers.list.count]
@@ -110,7 +117,7 @@ static kintsu_status take_leftover(struct pinned_buffer *buffer) {
 static kintsu_status unpin(struct pinned_buffer buffer) {
     kintsu_status status =
         all.driver->unpin(all.driver->ctx, buffer.device, as_pointer(buffer.addr), buffer.bytes);
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     if (status != KINTSU_OK) {
         (void)ARRAY_APPEND(all.leftovers.list, buffer);
         return status;
@@ -120,52 +127,75 @@ static kintsu_status unpin(struct pinned_buffer buffer) {
     return KINTSU_OK;
 }
 
-static kintsu_status unpin_idle(void) {
+/* Those that a request of `size` does not spare. */
+static kintsu_status unpin_idle(uint64_t size) {
     for (struct pinned_buffer buffer;;) {
-        TRY(take_leftover(&buffer));
+        TRY(take_leftover(size, &buffer));
         if (!buffer.bytes) return KINTSU_OK;
         TRY(unpin(buffer));
     }
 }
 
 kintsu_status pinned_trim(void) {
-    (void)pthread_mutex_lock(&mutex);
+    lock_acquire(&core_pinned_lock);
     bool is_open = all.driver != NULL;
     if (is_open) poll(true);
     uint64_t devices = all.stats.pending ? all.devices : 0;
     uint64_t began = all.ticks;
-    (void)pthread_mutex_unlock(&mutex);
+    lock_release(&core_pinned_lock);
     if (!is_open) return KINTSU_OK;
     TRY(driver_wait_for(all.driver, devices, true));
-    (void)pthread_mutex_lock(&mutex);
+    lock_acquire(&core_pinned_lock);
     LIST_EACH(pinned_block, block, &all.held, hold) {
         if (block->freed <= began) end_block(block);
     }
-    (void)pthread_mutex_unlock(&mutex);
-    return unpin_idle();
+    lock_release(&core_pinned_lock);
+    return unpin_idle(MAX_BLOCK_BYTES);
 }
 
 /* ---- Requests ---- */
 
-/* Sets `was_reset` if the device has had a context since it last pinned, and now has another. */
-static kintsu_status open_for(const struct driver *driver, int device, bool *was_reset) {
-    struct driver_device info;
+static kintsu_status start_heap(void) {
+    TRY(ARRAY_RESERVE(all.heaps, all.heaps.count + 1));
+    struct pinned_heap *heap = host_alloc(sizeof *heap);
+    if (!heap) return KINTSU_ERR_HOST_MEMORY;
+    kintsu_status status = pinned_heap_init(heap);
+    if (status == KINTSU_OK) {
+        all.heaps.items[all.heaps.count++] = heap;
+    } else {
+        pinned_heap_destroy(heap);
+        host_free(heap);
+    }
+    return status;
+}
+
+/* Sets `was_reset` if the device had another context when it was last looked at. */
+static kintsu_status follow_context(const struct driver *driver, int device, bool *was_reset) {
     uint64_t context;
-    if (!(pinned_devices() & bit(device))) TRY(driver->open_device(driver->ctx, device, &info));
     TRY(driver_context_id(driver, device, &context));
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
+    bool has_changed = all.contexts[device] && all.contexts[device] != context;
+    if (!all.driver || has_changed) TRY(start_heap());
     if (!all.driver) {
         list_init(&all.held);
-        kintsu_status status = pinned_heap_init(&all.heap);
-        if (status != KINTSU_OK) pinned_heap_destroy(&all.heap);
-        if (status != KINTSU_OK) all.heap = (struct pinned_heap){0};
-        TRY(status);
         all.driver = driver;
     }
-    *was_reset = all.contexts[device] && all.contexts[device] != context;
+    *was_reset |= has_changed;
     all.contexts[device] = context;
     all.devices |= bit(device);
     return KINTSU_OK;
+}
+
+static kintsu_status open_for(int device) {
+    const struct driver *driver;
+    uint64_t devices = pinned_devices();
+    bool was_reset = false;
+    TRY(core_driver(&driver));
+    if (!(devices & bit(device)))
+        TRY(driver->open_device(driver->ctx, device, &(struct driver_device){0}));
+    for (devices |= bit(device); devices; devices &= devices - 1)
+        TRY(follow_context(driver, lowest_bit(devices), &was_reset));
+    return was_reset ? unpin_idle(MAX_BLOCK_BYTES) : KINTSU_OK;
 }
 
 static void begin_block(struct pinned_block *block) {
@@ -178,27 +208,28 @@ static void begin_block(struct pinned_block *block) {
 
 /* Leaves the block without a span if no hole fits, and then says how much is idle. */
 static kintsu_status take_hole(struct pinned_block *block, uint64_t size, uint64_t *idle) {
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     TRY(table_reserve(&all.blocks));
+    block->heap = all.heaps.items[all.heaps.count - 1];
     for (int round = 0; round < 2 && !block->span; round++) {
         poll(round);
-        TRY(pinned_heap_take(&all.heap, size, &block->span));
+        TRY(pinned_heap_take(block->heap, size, &block->span));
     }
     if (block->span)
         begin_block(block);
     else
-        *idle = pinned_heap_idle_bytes(&all.heap);
+        *idle = pinned_heap_idle_bytes(block->heap, size);
     return KINTSU_OK;
 }
 
 static kintsu_status add_buffer(struct pinned_block *block, uint64_t size,
                                 struct pinned_buffer buffer) {
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     all.stats.pins++;
     all.stats.reserved += buffer.bytes;
     all.stats.peak_reserved = max_u64(all.stats.peak_reserved, all.stats.reserved);
     TRY(table_reserve(&all.blocks));
-    TRY(pinned_heap_grow(&all.heap, buffer, size, &block->span));
+    TRY(pinned_heap_grow(block->heap, buffer, size, &block->span));
     begin_block(block);
     return KINTSU_OK;
 }
@@ -214,33 +245,36 @@ static kintsu_status grow(struct pinned_block *block, uint64_t size, uint64_t by
     return status;
 }
 
-static kintsu_status place_block(struct pinned_block *block, int device) {
+static kintsu_status place_block(struct pinned_block *block, int device, bool has_fallback) {
     uint64_t size = round_up(block->requested, BLOCK_UNIT);
     uint64_t idle = 0;
     TRY(take_hole(block, size, &idle));
     if (block->span) return KINTSU_OK;
     bool is_small = heap_index_for(size) == HEAP_SMALL;
     uint64_t least = is_small ? SMALL_BUFFER_BYTES : round_up(size, BUFFER_UNIT);
+    if (has_fallback && timing_steady_ns() < all.refused_until_ns)
+        return fail(KINTSU_ERR_NO_MEMORY, "the host has just refused to pin more");
     bool trades = !is_small && idle >= TRADED_BYTES;
-    if (trades) TRY(unpin_idle());
-    kintsu_status status = grow(block, size, trades ? max_u64(least, idle) : least, device);
-    if (status != KINTSU_ERR_NO_MEMORY) return status;
-    TRY(pinned_trim());
+    if (trades) TRY(unpin_idle(size));
+    uint64_t merged = round_down(min_u64(idle, SPARING_FACTOR * size), BUFFER_UNIT);
+    kintsu_status status = grow(block, size, trades ? max_u64(least, merged) : least, device);
+    if (status != KINTSU_OK) all.refused_until_ns = timing_steady_ns() + REFUSAL_PAUSE_NS;
+    if (status != KINTSU_ERR_NO_MEMORY || has_fallback) return status;
+    /* Unlike a trim, this leaves the blocks that a graph may use. */
+    TRY(driver_wait_for(all.driver, pinned_devices(), true));
     TRY(take_hole(block, size, &idle));
-    return block->span ? KINTSU_OK : grow(block, size, least, device);
+    if (block->span) return KINTSU_OK;
+    TRY(unpin_idle(MAX_BLOCK_BYTES));
+    return grow(block, size, least, device);
 }
 
-kintsu_status pinned_allocate(void **ptr, uint64_t size, int device) {
-    const struct driver *driver;
-    bool was_reset;
-    TRY(core_driver(&driver));
-    TRY(open_for(driver, device, &was_reset));
-    if (was_reset) TRY(pinned_trim());
+kintsu_status pinned_allocate(void **ptr, uint64_t size, int device, bool has_fallback) {
+    TRY(open_for(device));
     struct pinned_block *block = host_alloc(sizeof *block);
     if (!block) return KINTSU_ERR_HOST_MEMORY;
     block->requested = size;
     list_init(&block->hold);
-    kintsu_status status = place_block(block, device);
+    kintsu_status status = place_block(block, device, has_fallback);
     if (status == KINTSU_OK)
         *ptr = as_pointer(block->span->addr);
     else
@@ -250,7 +284,7 @@ kintsu_status pinned_allocate(void **ptr, uint64_t size, int device) {
 
 kintsu_status pinned_add_user(const void *ptr, kintsu_device_stream stream) {
     if (!stream.handle) stream.handle = STREAM_LEGACY;
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     struct pinned_block *block = ptr ? table_get(&all.blocks, (uintptr_t)ptr) : NULL;
     if (!block) return KINTSU_ERR_POINTER;
     for (size_t i = 0; i < block->users.count; i++) {
@@ -265,7 +299,7 @@ kintsu_status pinned_add_user(const void *ptr, kintsu_device_stream stream) {
 }
 
 kintsu_status pinned_free(const void *ptr) {
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     struct table_entry *entry = table_find(&all.blocks, (uintptr_t)ptr);
     if (!entry) return KINTSU_ERR_POINTER;
     struct pinned_block *block = entry_value(entry);
@@ -285,12 +319,12 @@ kintsu_status pinned_free(const void *ptr) {
 /* ---- Looking, and the end ---- */
 
 uint64_t pinned_devices(void) {
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     return all.devices;
 }
 
 kintsu_host_stats pinned_stats(void) {
-    MUTEX_LOCKED(&mutex);
+    LOCKED(&core_pinned_lock);
     kintsu_host_stats stats = all.stats;
     stats.struct_size = sizeof stats;
     stats.live_blocks = all.blocks.count;
@@ -298,13 +332,16 @@ kintsu_host_stats pinned_stats(void) {
 }
 
 kintsu_status pinned_destroy(void) {
-    if (!all.driver) return KINTSU_OK;
     TABLE_EACH(pinned_block, block, &all.blocks) {
         all.stats.pending += block->span->size;
         list_append(&all.held, &block->hold);
     }
     TRY(pinned_trim());
-    pinned_heap_destroy(&all.heap);
+    for (size_t i = 0; i < all.heaps.count; i++) {
+        pinned_heap_destroy(all.heaps.items[i]);
+        host_free(all.heaps.items[i]);
+    }
+    host_free(all.heaps.items);
     table_destroy(&all.blocks);
     host_free(all.leftovers.list.items);
     all = (__typeof__(all)){0};

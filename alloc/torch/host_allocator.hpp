@@ -9,7 +9,6 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
-#include <c10/cuda/CUDAGraphsC10Utils.h>
 
 namespace kintsu {
 
@@ -171,9 +170,17 @@ class HostAllocator final : public at::HostAllocator {
         if (is_history_enabled()) return false;
 #endif
         return !scopes_ && kintsu_get_option("pinned_heap", &is_on) == KINTSU_OK && is_on &&
-               (!c10::cuda::hasPrimaryContext(c10::cuda::current_device()) ||
-                c10::cuda::currentStreamCaptureStatusMayInitCtx() ==
-                    c10::cuda::CaptureStatus::None);
+               !may_be_capturing();
+    }
+
+    // On the legacy stream, asking fails while another library captures a blocking one.
+    static bool may_be_capturing() {
+        if (!c10::cuda::hasPrimaryContext(c10::cuda::current_device())) return false;
+        cudaStreamCaptureStatus status{};
+        if (cudaStreamIsCapturing(c10::cuda::getCurrentCUDAStream(), &status) == cudaSuccess)
+            return status != cudaStreamCaptureStatusNone;
+        (void)cudaGetLastError();
+        return true;
     }
 
     static void free_block(void *ptr) {

@@ -1,5 +1,6 @@
 /* The real driver's pinned buffers. cuMemHostAlloc faults small pages in on one thread. Registering
- * huge pages that several threads have touched is many times as fast. */
+ * huge pages that several threads have touched is many times as fast. Shared pages are huge only
+ * where the kernel's `shmem_enabled` allows that. */
 #include "base/thread.h"
 #include "base/units.h"
 #include "contexts.h"

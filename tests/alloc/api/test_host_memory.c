@@ -116,11 +116,42 @@ START_TEST(a_full_host_gets_free_buffers_back_first) {
 }
 END_TEST
 
-START_TEST(free_buffers_are_pinned_anew_after_a_reset) {
+START_TEST(a_full_host_takes_no_graphs_block_and_makes_no_framework_wait) {
+    void *block;
+    RESTART(.host_bytes = 64 * MIB);
+    kintsu_stream stream = new_stream(UNATTACHED);
+    char *graphs = pin(40 * MIB);
+    sim_capture_begin(sim, stream);
+    OK(kintsu_host_free_async(graphs, stream));
+    sim_graph_destroy(sim_capture_end(sim, stream));
+    ck_assert_int_eq(kintsu_framework_host_allocate(&block, 40 * MIB, 0), KINTSU_ERR_NO_MEMORY);
+    ck_assert_uint_eq(sim_counts(sim).synchronizes, 0);
+    ck_assert_int_eq(kintsu_host_malloc(&block, 40 * MIB), KINTSU_ERR_NO_MEMORY);
+    ck_assert(sim_is_pinned(sim, graphs));
+}
+END_TEST
+
+START_TEST(a_small_block_spares_a_large_buffer_and_others_start_on_a_page) {
+    char *large = pin(GIB);
+    OK(kintsu_host_free(large));
+    pin(2 * MIB);
+    ck_assert_ptr_eq(pin(100 * MIB + 512), large);
+    ck_assert_uint_eq((uintptr_t)pin(8 * MIB) % 4096, 0);
+    ck_assert(host().reserved == GIB + 2 * MIB && host().unpins == 0);
+}
+END_TEST
+
+START_TEST(no_buffer_serves_again_after_a_reset_of_any_device) {
+    RESTART(.device_count = 2);
+    char *survivor = pin(512);
     OK(kintsu_host_free(pin(4 * MIB)));
     sim_device_reset(sim, 0);
-    pin(4 * MIB);
-    ck_assert(host().pins == 2 && host().unpins == 1);
+    sim_set_device(sim, 1);
+    pin(512);
+    ck_assert(host().pins == 3 && host().unpins == 1);
+    OK(kintsu_host_free(survivor));
+    OK(kintsu_host_trim());
+    ck_assert_uint_eq(host().reserved, 2 * MIB);
 }
 END_TEST
 
@@ -204,7 +235,9 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_capture_stays_whole_and_holds_what_it_frees_until_a_trim);
     tcase_add_test(tests, ever_longer_requests_do_not_add_up);
     tcase_add_test(tests, a_full_host_gets_free_buffers_back_first);
-    tcase_add_test(tests, free_buffers_are_pinned_anew_after_a_reset);
+    tcase_add_test(tests, a_full_host_takes_no_graphs_block_and_makes_no_framework_wait);
+    tcase_add_test(tests, a_small_block_spares_a_large_buffer_and_others_start_on_a_page);
+    tcase_add_test(tests, no_buffer_serves_again_after_a_reset_of_any_device);
     tcase_add_test(tests, a_forked_child_shares_the_bytes_and_its_free_does_nothing);
     tcase_add_test(tests, mistakes_are_named);
     tcase_add_test(tests, each_call_that_fails_can_be_repeated_and_leaks_nothing);
