@@ -156,7 +156,7 @@ START_TEST(no_buffer_serves_again_after_a_reset_of_any_device) {
 END_TEST
 
 START_TEST(a_forked_child_shares_the_bytes_and_its_free_does_nothing) {
-    RESTART(.backed = true);
+    RESTART(.backed = true, .capacity_bytes = GIB);
     char *block = pin(MIB);
     int status;
     block[0] = 1;
@@ -213,7 +213,7 @@ static void *churn(void *mark) {
 
 START_TEST(threads_never_share_a_block) {
     pthread_t threads[3];
-    RESTART(.backed = true);
+    RESTART(.backed = true, .capacity_bytes = GIB);
     for (int i = 0; i < 3; i++)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, churn, as_pointer((uint64_t)i + 1)), 0);
     for (int i = 0; i < 3; i++)

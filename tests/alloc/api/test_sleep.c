@@ -71,6 +71,11 @@ static void start_backed(void) {
     RESTART(.backed = true, .capacity_bytes = GIB);
 }
 
+/* Each tag's heaps reserve addresses by the capacity, and qemu takes memory for each address. */
+static void start_with_small_pages(void) {
+    RESTART(.backed = true, .granularity = SMALL_PAGE, .capacity_bytes = 256 * MIB);
+}
+
 /* ---- Sleeping and waking ---- */
 
 START_TEST(a_tag_sleeps_alone_and_comes_back_whole) {
@@ -138,7 +143,7 @@ START_TEST(a_kept_backup_serves_the_next_sleep_and_outlasts_a_trim) {
 END_TEST
 
 START_TEST(a_stitched_block_sleeps_whichever_neighbour_is_freed_meanwhile) {
-    RESTART(.backed = true, .granularity = SMALL_PAGE);
+    start_with_small_pages();
     char *row[6];
     row[0] = take_stitched("weights", row);
     char *live[] = {row[0], row[1], row[3], row[5]};
@@ -461,7 +466,7 @@ END_TEST
 
 /* From the nth call of the sleep or of the wake on, all fail until the program tries to wake. */
 START_TEST(a_driver_that_keeps_failing_loses_no_byte) {
-    RESTART(.backed = true, .granularity = SMALL_PAGE);
+    start_with_small_pages();
     char *row[6];
     row[0] = take_stitched("weights", row);
     char *blocks[] = {row[0], row[1], row[3], row[5], take_tagged("weights", 800)};
@@ -484,7 +489,7 @@ START_TEST(a_driver_that_keeps_failing_loses_no_byte) {
 END_TEST
 
 START_TEST(random_turns_keep_every_byte) {
-    RESTART(.backed = true, .granularity = SMALL_PAGE);
+    start_with_small_pages();
     enum {
         SLOTS = 24
     };

@@ -18,6 +18,10 @@ header=$(find "$PWD/.deps/cuda" -name cuda.h)
 cmake --preset aarch64 -DKINTSU_CUDA_HEADERS="${header%/*}"
 
 cmake --build build-aarch64 --parallel "$jobs" --target cross_programs
+# qemu takes memory for each address that a test reserves. A test that reserves too many has to
+# fail by itself, before the host runs out.
+# shellcheck disable=SC3045
+ulimit -d $((4 << 20))
 # The longest cases would take minutes under qemu.
 CK_EXCLUDE_TAGS=long ctest --test-dir build-aarch64 --parallel "$jobs" --output-on-failure \
     --no-tests=error --tests-regex "$(cat build-aarch64/tests/cross/tests.regex)"
