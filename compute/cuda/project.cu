@@ -46,17 +46,21 @@ __global__ void probe() {
 }
 
 const char *prepare(device_traits *traits) {
-    int multiprocessors = 0;
+    int multiprocessors = 0, shared_bytes = 0;
     cudaFuncAttributes compiled = {};
     cudaError_t error = cudaGetDevice(&traits->device);
     if (error == cudaSuccess)
         error = cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount,
                                        traits->device);
+    if (error == cudaSuccess)
+        error = cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                       traits->device);
     if (error == cudaSuccess) error = cudaFuncGetAttributes(&compiled, probe);
     traits->multiprocessors = uint32_t(multiprocessors);
+    traits->shared_bytes = uint32_t(shared_bytes);
     // Code that was compiled for an older GPU does not wait, whatever it runs on.
     traits->starts_early = compiled.ptxVersion >= 90;
-    return error == cudaSuccess ? prepare_kernels() : trouble(error);
+    return error == cudaSuccess ? prepare_kernels(*traits) : trouble(error);
 }
 
 // A copy from pageable memory may return before it has arrived.

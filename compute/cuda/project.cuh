@@ -119,11 +119,11 @@ template <class Choice> const char *allow_shared(Choice kernel_for, size_t bytes
     return trouble(error);
 }
 
-const char *prepare_scatter();
+const char *prepare_scatter(size_t shared_bytes);
 const char *prepare_product();
 
-inline const char *prepare_kernels() {
-    const char *why = prepare_scatter();
+inline const char *prepare_kernels(const device_traits &traits) {
+    const char *why = prepare_scatter(traits.shared_bytes);
     return why ? why : prepare_product();
 }
 

@@ -30,7 +30,7 @@ template <class E> __device__ const typename E::Bits BIAS = E::one;
 template <class Of> struct MaskedColumn {
     using E = Of;
     // Without tensor cores the multiplying takes long enough to hide the next round's reads.
-    static constexpr bool reads_ahead = E::wide;
+    static constexpr bool reads_ahead = E::wide && !on_tensor_cores<E>;
     const typename E::Bits *from = &BIAS<E>;
     uint64_t stride = 0;
 

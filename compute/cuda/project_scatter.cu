@@ -1,6 +1,8 @@
-// SJLT over whole gradients. Each block streams one segment of up to four samples from memory into
-// registers, and adds it to sums in shared memory. The codes' turns stand in for atomics.
+// SJLT over whole gradients. A block keeps one part of the sums of up to four samples in shared
+// memory, and streams a segment of their values through it, a tile at a time.
 #include "project.cuh"
+
+#include <cuda_pipeline_primitives.h>
 
 namespace projection {
 namespace {
@@ -8,103 +10,99 @@ namespace {
 // Side by side, a slot's sums take one access.
 template <int Rows> struct alignas(Rows * sizeof(float)) Slot { float sums[Rows]; };
 
-// One thread's share of `Count` steps.
-template <class E, int Rows, int Count> struct Steps {
-    uint32_t codes[Count];
-    uint32_t bits[Count][Rows];
+// The samples' values. A stage has a line for each, which is copied in aligned packs, and so has
+// its tile's first value where the sample has its first in a pack.
+template <class E, int Rows> struct Lines {
+    using Bits = typename E::Bits;
+    const Bits *rows[Rows];
+    uint32_t shifts[Rows];
+    uint64_t length;
+    uint32_t pitch; // In packs.
 
-    __device__ void load(const uint32_t *table, const typename E::Bits *const (&rows)[Rows],
-                         uint32_t at) {
+    // Rows beyond the batch read its last one, and are dropped at the end.
+    __device__ Lines(const scatter_job &job, uint64_t sample)
+        : length(job.length), pitch(job.schedule.tile_length / E::per_pack + 1) {
 #pragma unroll
-        for (int step = 0; step < Count; step++) {
-            codes[step] = __ldg(table + at + step * SCATTER_STEP);
-#pragma unroll
-            for (int row = 0; row < Rows; row++)
-                bits[step][row] = __ldg(rows[row] + at + step * SCATTER_STEP);
+        for (int row = 0; row < Rows; row++) {
+            rows[row] = static_cast<const Bits *>(job.from.data) +
+                        min(sample + row, job.samples - 1) * job.from.sample_stride;
+            shifts[row] = uint32_t(uintptr_t(rows[row]) % PACK_BYTES / sizeof(Bits));
         }
     }
 
-    // `meanwhile` starts the next loads. It comes after the first step, because a warp waits for
-    // all its loads as one: any sooner, and waiting for these would be waiting for those too.
-    template <class Meanwhile>
-    __device__ void add_to(Slot<Rows> *slots, Meanwhile meanwhile) const {
+    __device__ void fill(uint4 *stage, uint64_t start, uint64_t end) const {
+        constexpr uint32_t apart = SCATTER_THREADS * E::per_pack;
+        uint32_t own = threadIdx.x * E::per_pack;
+        if (start && end + E::per_pack <= length) {
 #pragma unroll
-        for (int step = 0; step < Count; step++) {
-            if (step == 1) meanwhile();
-            Slot<Rows> *place = slots + (codes[step] & CODE_SLOT_MASK);
-            float sign = __uint_as_float((codes[step] & CODE_NEGATIVE) | 0x3f800000);
-            int turn = int(codes[step] >> CODE_TURN_SHIFT & CODE_TURN_MASK);
-            do {
-                if (--turn == 0) {
-                    Slot<Rows> slot = *place;
+            for (int row = 0; row < Rows; row++) {
+                auto *to = reinterpret_cast<Bits *>(stage + row * pitch) + own;
+                const Bits *from = rows[row] + (start + own - shifts[row]);
+                int left = int(uint32_t(end - start) + shifts[row] - own);
 #pragma unroll
-                    for (int row = 0; row < Rows; row++)
-                        slot.sums[row] += sign * E::value(bits[step][row]);
-                    *place = slot;
-                }
-            } while (__syncthreads_or(turn > 0));
+                for (int at = 0; at < SCATTER_MAX_TILE && at < left; at += apart)
+                    __pipeline_memcpy_async(to + at, from + at, PACK_BYTES);
+            }
+            return;
         }
+#pragma unroll
+        for (int row = 0; row < Rows; row++) {
+#pragma unroll 1
+            for (uint32_t at = own; at < uint32_t(end - start) + shifts[row]; at += apart)
+                copy_within(reinterpret_cast<Bits *>(stage + row * pitch) + at, rows[row],
+                            int64_t(start + at) - shifts[row]);
+        }
+    }
+
+    // A pack may reach beyond the sample's ends.
+    __device__ void copy_within(Bits *to, const Bits *row, int64_t at) const {
+        if (at >= 0 && uint64_t(at) + E::per_pack <= length)
+            return __pipeline_memcpy_async(to, row + at, PACK_BYTES);
+#pragma unroll
+        for (int i = 0; i < E::per_pack; i++)
+            if (uint64_t(at + i) < length) to[i] = row[at + i];
+    }
+
+    __device__ float value(const uint4 *stage, int row, uint32_t place) const {
+        return E::value((reinterpret_cast<const Bits *>(stage + row * pitch) + shifts[row])[place]);
     }
 };
 
-// One run of steps is added while the next is on its way. The two nearly fill a thread's registers.
+// All the reads come before any write, so a code goes on from the one before it in the same slot.
 template <class E, int Rows>
-__device__ void add_segment(Slot<Rows> *slots, const uint32_t *table,
-                            const typename E::Bits *const (&rows)[Rows], uint32_t length) {
-    constexpr int steps = Rows == 4 ? 4 : Rows == 2 ? 6 : 8;
-    constexpr uint32_t run = steps * SCATTER_STEP;
-    uint32_t whole = length - length % run;
-    if (whole) {
-        // They swap roles, because copying one to the other would wait for its loads.
-        Steps<E, Rows, steps> even, odd;
-        even.load(table, rows, threadIdx.x);
-        uint32_t at = run;
-#pragma unroll 1
-        for (; at + run < whole; at += 2 * run) {
-            even.add_to(slots, [&] { odd.load(table, rows, at + threadIdx.x); });
-            odd.add_to(slots, [&] { even.load(table, rows, at + run + threadIdx.x); });
-        }
-        even.add_to(slots, [&] {
-            if (at < whole) odd.load(table, rows, at + threadIdx.x);
-        });
-        if (at < whole) odd.add_to(slots, [] {});
+__device__ void add_tile(Slot<Rows> *slots, const Lines<E, Rows> &lines, const uint4 *stage,
+                         uint4 first, uint4 second) {
+    const uint32_t codes[SCATTER_CODES] = {first.x,  first.y,  first.z,  first.w,
+                                           second.x, second.y, second.z, second.w};
+    Slot<Rows> *places[SCATTER_CODES], terms[SCATTER_CODES], sums[SCATTER_CODES];
+#pragma unroll
+    for (int i = 0; i < SCATTER_CODES; i++) {
+#pragma unroll
+        for (int row = 0; row < Rows; row++)
+            terms[i].sums[row] = lines.value(stage, row, CODE_PLACE(codes[i]));
+        places[i] = slots + (codes[i] >> CODE_SLOT_SHIFT);
+        sums[i] = *places[i];
     }
-#pragma unroll 1
-    for (uint32_t at = whole; at < length; at += SCATTER_STEP) {
-        Steps<E, Rows, 1> last = {}; // A code of zero never has a turn.
-        if (at + threadIdx.x < length) last.load(table, rows, at + threadIdx.x);
-        last.add_to(slots, [] {});
+#pragma unroll
+    for (int i = 0; i < SCATTER_CODES; i++) {
+        float sign = __uint_as_float(codes[i] * (0x80000000 / CODE_NEGATIVE) + 0x3f800000);
+        if (i && places[i] == places[i - 1]) sums[i] = sums[i - 1];
+#pragma unroll
+        for (int row = 0; row < Rows; row++)
+            sums[i].sums[row] += sign * terms[i].sums[row];
+        *places[i] = sums[i];
     }
 }
 
-template <class E, int Rows>
-__global__ __launch_bounds__(SCATTER_STEP, 2) void scatter_kernel(const scatter_job job) {
-    extern __shared__ float4 shared[];
-    auto *slots = reinterpret_cast<Slot<Rows> *>(shared);
-    let_next_start();
-    for (uint32_t i = threadIdx.x; i < job.replicas * job.width; i += SCATTER_STEP)
-        slots[i] = {};
-    __syncthreads();
-
-    // Neighbouring blocks have the same segment, so its codes come from memory once.
-    uint32_t groups = gridDim.x / job.segments;
-    uint32_t segment = blockIdx.x / groups;
-    uint64_t sample = uint64_t(blockIdx.x % groups) * Rows;
-    uint64_t begin = segment * job.segment_length;
-    uint32_t length = uint32_t(min(job.segment_length, job.length - begin));
-    // Rows beyond the batch read its last one, and are dropped at the end.
-    const typename E::Bits *rows[Rows];
-#pragma unroll
-    for (int row = 0; row < Rows; row++)
-        rows[row] = static_cast<const typename E::Bits *>(job.from.data) + begin +
-                    min(sample + row, job.samples - 1) * job.from.sample_stride;
-    for (uint32_t copy = 0; copy < job.copies; copy++)
-        add_segment<E>(slots, job.codes + copy * job.length + begin, rows, length);
-
-    for (uint32_t column = threadIdx.x; column < job.width; column += SCATTER_STEP) {
+template <int Rows>
+__device__ void deliver_slots(const scatter_job &job, const Slot<Rows> *slots, uint32_t part,
+                              uint32_t segment, uint64_t sample) {
+    uint32_t width = job.schedule.part_width, first = part * width;
+    for (uint32_t column = threadIdx.x; column < min(width, job.width - first);
+         column += SCATTER_THREADS) {
         Slot<Rows> all = slots[column];
-        for (uint32_t replica = 1; replica < job.replicas; replica++) {
-            Slot<Rows> slot = slots[replica * job.width + column];
+        for (uint32_t replica = 1; replica < job.schedule.replicas; replica++) {
+            Slot<Rows> slot = slots[replica * width + column];
 #pragma unroll
             for (int row = 0; row < Rows; row++)
                 all.sums[row] += slot.sums[row];
@@ -112,8 +110,66 @@ __global__ __launch_bounds__(SCATTER_STEP, 2) void scatter_kernel(const scatter_
 #pragma unroll
         for (int row = 0; row < Rows; row++)
             if (sample + row < job.samples)
-                deliver(job.to, segment * job.samples + sample + row, column, all.sums[row]);
+                deliver(job.to, segment * job.samples + sample + row, first + column,
+                        all.sums[row]);
     }
+}
+
+template <class E, int Rows>
+__global__ __launch_bounds__(SCATTER_THREADS, 1) void scatter_kernel(const scatter_job job) {
+    extern __shared__ float4 shared[];
+    const schedule &plan = job.schedule;
+    let_next_start();
+    // Neighbouring blocks have the same segment, so its values and codes come from memory once.
+    uint32_t blocks = gridDim.x / job.segments;
+    uint32_t segment = blockIdx.x / blocks, part = blockIdx.x % plan.parts;
+    uint64_t sample = uint64_t(blockIdx.x % blocks / plan.parts) * Rows;
+    uint64_t first = uint64_t(segment) * job.segment_tiles;
+    uint32_t tiles = uint32_t(min(uint64_t(job.segment_tiles), plan.tiles - first));
+
+    const Lines<E, Rows> lines(job, sample);
+    auto *stages = reinterpret_cast<uint4 *>(shared);
+    auto *slots = reinterpret_cast<Slot<Rows> *>(stages + job.stages * Rows * lines.pitch);
+    const uint64_t *starts = job.starts + first;
+    auto start_of = [&](uint32_t tile) { return __ldg(starts + min(tile, tiles)); };
+    auto fill = [&](uint32_t stage, uint64_t start, uint64_t end) {
+        if (start < end) lines.fill(stages + stage * Rows * lines.pitch, start, end);
+        __pipeline_commit();
+    };
+    const uint4 *codes = static_cast<const uint4 *>(job.codes) +
+                         (first * plan.parts + part) * 2 * SCATTER_THREADS + threadIdx.x;
+    // The codes, and the end of the tile that is to be filled, are read a turn before their use.
+    uint4 next[] = {__ldg(codes), __ldg(codes + SCATTER_THREADS)};
+    uint64_t start = start_of(job.stages - 1), next_end = start_of(job.stages);
+#pragma unroll 1
+    for (uint32_t tile = 0; tile + 1 < job.stages; tile++)
+        fill(tile, start_of(tile), start_of(tile + 1));
+    for (uint32_t i = threadIdx.x; i < plan.replicas * plan.part_width; i += SCATTER_THREADS)
+        slots[i] = {};
+
+#pragma unroll 1
+    for (uint32_t tile = 0, stage = 0, spare = job.stages - 1; tile < tiles; tile++) {
+        uint4 now[] = {next[0], next[1]};
+        uint64_t end = next_end;
+        if (tile + 1 < tiles) {
+            codes += plan.parts * 2 * SCATTER_THREADS;
+            next[0] = __ldg(codes);
+            next[1] = __ldg(codes + SCATTER_THREADS);
+            next_end = start_of(tile + job.stages + 1);
+        }
+        if (job.stages == SCATTER_MAX_STAGES)
+            __pipeline_wait_prior(SCATTER_MAX_STAGES - 2);
+        else
+            __pipeline_wait_prior(0);
+        __syncthreads();
+        fill(spare, start, end);
+        add_tile(slots, lines, stages + stage * Rows * lines.pitch, now[0], now[1]);
+        start = end;
+        spare = stage;
+        stage = stage + 1 == job.stages ? 0 : stage + 1;
+    }
+    __syncthreads();
+    deliver_slots(job, slots, part, segment, sample);
 }
 
 auto kernel_for(uint32_t dtype, uint32_t rows) {
@@ -127,18 +183,19 @@ auto kernel_for(uint32_t dtype, uint32_t rows) {
 
 } // namespace
 
-const char *prepare_scatter() {
+const char *prepare_scatter(size_t shared_bytes) {
     const char *why = nullptr;
     for (uint32_t rows = 1; rows <= SCATTER_MAX_ROWS && !why; rows *= 2)
-        why = allow_shared([&](uint32_t dtype) { return kernel_for(dtype, rows); },
-                           SCATTER_FLOATS * sizeof(float));
+        why = allow_shared([&](uint32_t dtype) { return kernel_for(dtype, rows); }, shared_bytes);
     return why;
 }
 
 const char *scatter(const scatter_job *job, launch how) {
+    size_t size = how.dtype == KINTSU_FLOAT32 ? 4 : 2;
     return start(kernel_for(how.dtype, job->rows),
-                 divide_up(job->samples, job->rows) * job->segments, SCATTER_STEP,
-                 job->replicas * job->width * job->rows * sizeof(float), how, *job);
+                 divide_up(job->samples, job->rows) * job->schedule.parts * job->segments,
+                 SCATTER_THREADS,
+                 scatter_shared_bytes(&job->schedule, job->rows, job->stages, size), how, *job);
 }
 
 } // namespace projection

@@ -5,9 +5,8 @@
 
 #include <stdlib.h>
 
-/* Clearing a block's sums and adding them to the others' take about as long as this many steps. */
-#define SEGMENT_COST_STEPS 16
-#define SCATTER_BLOCKS_PER_MULTIPROCESSOR 2
+/* Clearing a block's sums and adding them to the others' take about as long as this many tiles. */
+#define SEGMENT_COST_TILES 3
 
 /* What a block costs beside its share: of a product's tokens, and of the length of LoGra's factors.
  */
@@ -36,29 +35,41 @@ static kintsu_status allocate(char **memory, uint64_t bytes, int device, uint32_
     return status;
 }
 
-static kintsu_status upload(struct gpu_tables *tables, const struct layout *host) {
-    kintsu_range block = {.struct_size = sizeof block};
-    CHECK(from_kintsu(kintsu_lookup(tables->layout.memory, &block)));
-    const void *symbol;
-    CHECK(module_symbol(MODULE_CUDA, PROJECT_KERNELS_SYMBOL, &symbol));
-    const struct project_kernels *kernels = tables->kernels = symbol;
-    struct visit visit;
-    CHECK(from_cuda(kernels->enter(block.device, &visit)));
-    const char *trouble = kernels->prepare(&tables->traits);
-    if (!trouble) trouble = kernels->upload(tables->layout.memory, host->memory, host->bytes);
-    kernels->leave(&visit);
-    return from_cuda(trouble);
-}
-
-kintsu_status gpu_tables_make(const kintsu_projector_config *config, struct gpu_tables *tables) {
+static kintsu_status upload(const kintsu_projector_config *config, struct gpu_tables *tables) {
+    CHECK(from_cuda(tables->kernels->prepare(&tables->traits)));
     struct layout host;
-    kintsu_status status = layout_make(config, &host);
+    kintsu_status status = layout_make(config, tables->traits.shared_bytes, &host);
     tables->layout = host;
     tables->layout.memory = NULL;
     if (status == KINTSU_OK)
-        status = allocate(&tables->layout.memory, host.bytes, config->device, 0, NULL);
-    if (status == KINTSU_OK) status = upload(tables, &host);
+        status = allocate(&tables->layout.memory, host.bytes, tables->traits.device, 0, NULL);
+    if (status == KINTSU_OK)
+        status = from_cuda(tables->kernels->upload(tables->layout.memory, host.memory, host.bytes));
     free(host.memory);
+    return status;
+}
+
+/* The allocator knows which device is meant, and has the clearest words if there is none. */
+static kintsu_status find_device(int given, int *device) {
+    char *probe;
+    kintsu_range block = {.struct_size = sizeof block};
+    CHECK(allocate(&probe, 1, given, 0, NULL));
+    kintsu_status status = from_kintsu(kintsu_lookup(probe, &block));
+    (void)kintsu_free(probe);
+    *device = block.device;
+    return status;
+}
+
+kintsu_status gpu_tables_make(const kintsu_projector_config *config, struct gpu_tables *tables) {
+    int device;
+    const void *symbol;
+    struct visit visit;
+    CHECK(find_device(config->device, &device));
+    CHECK(module_symbol(MODULE_CUDA, PROJECT_KERNELS_SYMBOL, &symbol));
+    tables->kernels = symbol;
+    CHECK(from_cuda(tables->kernels->enter(device, &visit)));
+    kintsu_status status = upload(config, tables);
+    tables->kernels->leave(&visit);
     return status;
 }
 
@@ -117,24 +128,32 @@ static uint64_t steps_per_block(uint64_t steps, uint64_t overhead, uint64_t grou
 
 static kintsu_status scatter(struct call *call) {
     const kintsu_projector_config *config = call->config;
+    const struct layout *layout = &call->tables->layout;
+    const struct schedule *schedule = &layout->schedule;
+    const struct device_traits *traits = &call->tables->traits;
     uint64_t samples = call->batch->samples;
+    uint64_t size = dtype_bytes(call->batch->dtype);
     uint32_t rows = SCATTER_MAX_ROWS;
-    while (rows > 1 && (rows * config->width > SCATTER_FLOATS || rows / 2 >= samples))
+    uint32_t stages = SCATTER_MAX_STAGES;
+    while (rows / 2 >= samples ||
+           scatter_shared_bytes(schedule, rows, 2, size) > traits->shared_bytes)
         rows /= 2;
-    uint64_t steps = steps_per_block(
-        divide_up(config->inputs, SCATTER_STEP), SEGMENT_COST_STEPS, divide_up(samples, rows),
-        SCATTER_BLOCKS_PER_MULTIPROCESSOR * call->tables->traits.multiprocessors);
-    uint64_t length = SCATTER_STEP * min_u64(steps, SCATTER_MAX_STEPS);
+    while (scatter_shared_bytes(schedule, rows, stages, size) > traits->shared_bytes)
+        stages--;
+    uint64_t tiles =
+        steps_per_block(schedule->tiles, SEGMENT_COST_TILES,
+                        divide_up(samples, rows) * schedule->parts, traits->multiprocessors);
     struct scatter_job job = {.from = call->batch->inputs,
-                              .codes = (const uint32_t *)call->tables->layout.memory,
+                              .schedule = *schedule,
+                              .starts = (const uint64_t *)layout->memory,
+                              .codes = layout->memory + layout->codes,
                               .samples = samples,
                               .length = config->inputs,
-                              .segment_length = length,
-                              .segments = (uint32_t)divide_up(config->inputs, length),
-                              .copies = (uint32_t)config->copies,
+                              .segments = (uint32_t)divide_up(schedule->tiles, tiles),
+                              .segment_tiles = (uint32_t)tiles,
                               .width = (uint32_t)config->width,
-                              .replicas = call->tables->layout.replicas,
                               .rows = rows,
+                              .stages = stages,
                               .to = call->out};
     if (job.segments == 1) return from_cuda(call->kernels->scatter(&job, in_turn(call)));
     CHECK(take_scratch(call, job.segments * samples * config->width * sizeof(float)));
@@ -277,7 +296,7 @@ static kintsu_status logra(struct call *call) {
 static kintsu_status project(struct call *call) {
     if (call->config->kind == KINTSU_LOGRA) return logra(call);
     if (call->config->kind == KINTSU_FACTGRASS) return factgrass(call);
-    if (call->tables->layout.replicas) return scatter(call);
+    if (call->tables->layout.schedule.tiles) return scatter(call);
     if (call->config->kind == KINTSU_SJLT && call->batch->samples > 1) return gather_bundles(call);
     return gather_rows(call);
 }

@@ -5,16 +5,20 @@
 
 #include <kintsu/projection.h>
 
-/* SJLT keeps its sums in shared memory, and takes SCATTER_STEP coordinates at a time. Those that
- * meet in one slot take turns. A coordinate's code is its slot, its turn from one, and its sign. */
-#define SCATTER_STEP 512
-#define SCATTER_MAX_STEPS (1U << 21) /* In a segment, whose offsets have 32 bits. */
-#define SCATTER_FLOATS 16384
+/* SJLT keeps its sums in the slots of shared memory, and takes the values in tiles. For a tile,
+ * each thread has a few codes, which name a slot, a value's place in the tile, and a sign. All the
+ * codes of one slot follow each other in one thread. Those that a thread has left over name its
+ * own spare slot. The spare slots come after the others, and nothing is taken from them. */
+#define SCATTER_THREADS 512
+#define SCATTER_CODES 8
+#define SCATTER_TILE_CODE_BYTES (sizeof(uint32_t) * SCATTER_THREADS * SCATTER_CODES)
+#define SCATTER_TILE_UNIT 8 /* A tile starts at a multiple, which is whole packs in any type. */
 #define SCATTER_MAX_ROWS 4
-#define CODE_SLOT_MASK 0xffffU
-#define CODE_TURN_SHIFT 16
-#define CODE_TURN_MASK 0x3ffU
-#define CODE_NEGATIVE 0x80000000U
+#define SCATTER_MAX_STAGES 3
+#define SCATTER_MAX_TILE 16384
+#define CODE_NEGATIVE 1U
+#define CODE_PLACE(code) ((code) % 0x10000 / 4)
+#define CODE_SLOT_SHIFT 16
 
 /* A pack is 16 bytes of one column, at neighbouring positions of the axis that a product sums over:
  * what one thread gives a tensor core. A warp takes CHUNK_PACKS of each column at a time. */
@@ -54,15 +58,31 @@ struct sink {
     bool add;
 };
 
+/* A block has one part of the columns. Its slot r * part_width + i belongs to the part's column i.
+ */
+struct schedule {
+    uint32_t parts, part_width, replicas;
+    uint32_t tile_length; /* At most. */
+    uint64_t tiles;
+};
+
+/* Of a block that has `rows` samples, whose values take `size` bytes each. */
+static inline uint64_t scatter_shared_bytes(const struct schedule *schedule, uint64_t rows,
+                                            uint64_t stages, uint64_t size) {
+    return rows * (stages * (schedule->tile_length * size + PACK_BYTES) +
+                   sizeof(float) * (schedule->replicas * schedule->part_width + SCATTER_THREADS));
+}
+
 /* Segment g of sample s goes to row g * samples + s of the sink. */
 struct scatter_job {
     kintsu_operand from;
-    const uint32_t *codes; /* [copies][length] */
+    struct schedule schedule;
+    const uint64_t *starts; /* Of each tile, and then the end of the last. */
+    const void *codes;      /* [tiles][parts][SCATTER_CODES / 4][SCATTER_THREADS][4] */
     uint64_t samples, length;
-    uint64_t segment_length; /* A multiple of SCATTER_STEP. */
-    uint32_t segments, copies, width;
-    uint32_t replicas; /* Slot r * width + i belongs to column i. */
-    uint32_t rows;     /* The samples of one block: 1, 2 or 4. */
+    uint32_t segments, segment_tiles, width;
+    uint32_t rows;   /* The samples of one block: 1, 2 or 4. */
+    uint32_t stages; /* The tiles that a block has room for: 2 or 3. */
     struct sink to;
 };
 
@@ -121,6 +141,7 @@ struct layer_job {
 struct device_traits {
     int32_t device;
     uint32_t multiprocessors;
+    uint32_t shared_bytes; /* The most that a block may have. */
     bool starts_early;
 };
 

@@ -1,6 +1,6 @@
 #include "layout.h"
 
-#include "kernels.h"
+#include "schedule.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,32 +12,6 @@ static kintsu_status take(struct layout *layout, uint64_t bytes) {
     layout->bytes = bytes;
     layout->memory = calloc(bytes, 1);
     return layout->memory ? KINTSU_OK : FAIL_NO_HOST_MEMORY();
-}
-
-/* A narrow result has room for several slots a column, which spares most of the turns. */
-static kintsu_status make_codes(const kintsu_projector_config *config, struct layout *layout) {
-    CHECK(take(layout, config->copies * config->inputs * sizeof(uint32_t)));
-    uint32_t width = (uint32_t)config->width;
-    uint32_t replicas = (uint32_t)min_u64(SCATTER_FLOATS / SCATTER_MAX_ROWS / width, SCATTER_STEP);
-    layout->replicas = replicas = replicas ? replicas : 1;
-    uint32_t *codes = (uint32_t *)layout->memory;
-    uint16_t met[SCATTER_FLOATS] = {0};
-    for (uint64_t copy = 0; copy < config->copies; copy++) {
-        for (uint64_t first = 0; first < config->inputs; first += SCATTER_STEP) {
-            uint64_t end = min_u64(first + SCATTER_STEP, config->inputs);
-            for (uint64_t i = first; i < end; i++) {
-                uint64_t entry = i * config->copies + copy;
-                uint32_t column = (uint32_t)config->buckets[entry];
-                uint32_t earlier = met[column]++;
-                *codes++ = (earlier % replicas * width + column) |
-                           (earlier / replicas + 1) << CODE_TURN_SHIFT |
-                           (config->signs[entry] < 0 ? CODE_NEGATIVE : 0);
-            }
-            for (uint64_t i = first; i < end; i++)
-                met[config->buckets[i * config->copies + copy]] = 0;
-        }
-    }
-    return KINTSU_OK;
 }
 
 struct placed {
@@ -175,11 +149,12 @@ static kintsu_status make_matrices(const kintsu_projector_config *config, struct
     return KINTSU_OK;
 }
 
-kintsu_status layout_make(const kintsu_projector_config *config, struct layout *layout) {
+kintsu_status layout_make(const kintsu_projector_config *config, uint32_t shared_bytes,
+                          struct layout *layout) {
     *layout = (struct layout){0};
     if (config->kind == KINTSU_LOGRA) return make_matrices(config, layout);
-    if (config->kind == KINTSU_SJLT && config->width <= SCATTER_FLOATS)
-        return make_codes(config, layout);
+    if (config->kind == KINTSU_SJLT) CHECK(schedule_make(config, shared_bytes, layout));
+    if (layout->schedule.tiles) return KINTSU_OK;
     CHECK(make_lists(config, layout));
     bool one_tile = config->kind == KINTSU_FACTGRASS &&
                     max_u64(config->kept_outputs, config->kept_inputs) <= PRODUCT_TILE &&

@@ -12,13 +12,15 @@ target_include_directories(emulated_host SYSTEM PUBLIC .)
 target_compile_definitions(emulated_host PRIVATE EMULATED)
 target_link_libraries(emulated_host PUBLIC kintsu kintsu::check Threads::Threads)
 
-# The plans follow the count of multiprocessors, and the older GPU has no mma for these types.
-function(add_emulated_test name architecture multiprocessors)
+# The plans follow the count of multiprocessors and their shared memory, and the older GPU has no
+# mma for these types.
+function(add_emulated_test name architecture multiprocessors shared_bytes)
   add_executable(${name} device.cpp ${kernels})
   target_compile_definitions(${name} PRIVATE __CUDA_ARCH__=${architecture}
-                             MULTIPROCESSORS=${multiprocessors})
+                             MULTIPROCESSORS=${multiprocessors} SHARED_BYTES=${shared_bytes})
   target_link_libraries(${name} PRIVATE emulated_host)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
-add_emulated_test(test_projection_emulated 800 132)
-add_emulated_test(test_projection_emulated_turing 750 2)
+add_emulated_test(test_projection_emulated 800 132 232448)
+target_compile_definitions(test_projection_emulated PRIVATE FAST_TF32=1)
+add_emulated_test(test_projection_emulated_turing 750 2 65536)

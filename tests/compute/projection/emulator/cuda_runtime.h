@@ -63,8 +63,7 @@ inline uint16_t shorten(kintsu_dtype dtype, float value) {
 #define __half_as_ushort(bits) (bits)
 #define __bfloat16_as_ushort(bits) (bits)
 
-#define __syncthreads() emulator::block_barrier(false)
-#define __syncthreads_or(vote) emulator::block_barrier(vote)
+#define __syncthreads() emulator::block_barrier()
 
 inline float __shfl_xor_sync(unsigned, float value, int distance) {
     const emulator::Words *lanes = emulator::exchange({{__float_as_uint(value)}});
@@ -73,14 +72,17 @@ inline float __shfl_xor_sync(unsigned, float value, int distance) {
 
 // mma.m16n8k16. Lane 4g + q has rows g and g + 8 of A, column g of B, and of those the positions
 // 2q, 2q + 1, 2q + 8 and 2q + 9. It gets columns 2q and 2q + 1 of its rows.
-inline void emulate_mma(bool bfloat16, float (&c)[4], uint4 a, uint2 b) {
+// In TF32 it is m16n8k8, a word is one position, and the lowest 13 bits are ignored.
+inline void emulate_mma(const char *text, float (&c)[4], uint4 a, uint2 b) {
+    bool tf32 = std::strstr(text, "tf32"), bfloat16 = std::strstr(text, "bf16");
     const emulator::Words *lanes = emulator::exchange({{a.x, a.y, a.z, a.w, b.x, b.y}});
     auto value = [&](unsigned group, unsigned word, unsigned k) {
         uint32_t bits = lanes[4 * group + k % 8 / 2].at[word] >> k % 2 * 16;
+        if (tf32) return __uint_as_float(bits & ~0x1fffU);
         return bfloat16 ? __uint_as_float(bits << 16) : widen(KINTSU_FLOAT16, uint16_t(bits));
     };
     unsigned g = threadIdx.x % 32 / 4, q = threadIdx.x % 4;
-    for (unsigned k = 0; k < 16; k++) {
+    for (unsigned k = 0; k < 16; k += tf32 ? 2 : 1) {
         const float rows[] = {value(g, k / 8 * 2, k), value(g, 1 + k / 8 * 2, k)};
         const float columns[] = {value(2 * q, 4 + k / 8, k), value(2 * q + 1, 4 + k / 8, k)};
         for (unsigned i = 0; i < 4; i++)
@@ -88,7 +90,7 @@ inline void emulate_mma(bool bfloat16, float (&c)[4], uint4 a, uint2 b) {
     }
 }
 // That is the only assembly before compute capability 9.0, and these are its operands' names.
-#define asm(...) emulate_mma(std::strstr(#__VA_ARGS__, "bf16"), c, a, b)
+#define asm(...) emulate_mma(#__VA_ARGS__, c, a, b)
 
 enum cudaError_t {
     cudaSuccess,
@@ -121,7 +123,7 @@ inline const char *cudaGetErrorString(cudaError_t) {
 namespace projection {
 namespace {
 
-thread_local float4 shared[4096]; // What Turing allows a block.
+thread_local float4 shared[SHARED_BYTES / sizeof(float4)];
 
 template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel, int, int bytes) {
     return size_t(bytes) <= sizeof shared ? cudaSuccess : cudaErrorInvalidValue;

@@ -14,8 +14,8 @@ static constexpr project_kernels kernels = {
     },
     [](const visit *) {},
     [](device_traits *traits) {
-        *traits = {0, MULTIPROCESSORS, false};
-        return projection::prepare_kernels();
+        *traits = {0, MULTIPROCESSORS, SHARED_BYTES, false};
+        return projection::prepare_kernels(*traits);
     },
     [](void *to, const void *from, size_t bytes) -> const char * {
         std::memcpy(to, from, bytes);

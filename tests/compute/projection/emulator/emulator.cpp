@@ -29,7 +29,7 @@ using Jump = void *[5];
 struct Thread {
     Jump resume;
     State state;
-    bool started, vote;
+    bool started;
     unsigned exchanges;
 };
 
@@ -39,7 +39,7 @@ alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
 Words offers[2][MAX_THREADS];
 Jump scheduler;
 const std::function<void()> *body;
-bool reversed, any_vote;
+bool reversed;
 
 void expect(bool holds, const char *what) {
     if (holds) return;
@@ -106,7 +106,6 @@ void run_block(unsigned threads) {
             run_warp(in_order(warp, threads / LANES) * LANES);
         waiting = count(0, threads, State::AT_BARRIER);
         expect(waiting % threads == 0, "only some threads reached a barrier");
-        any_vote = std::any_of(all, all + threads, [](const Thread &each) { return each.vote; });
     }
 }
 
@@ -129,10 +128,8 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()> &be
     body = nullptr;
 }
 
-bool block_barrier(bool vote) {
-    all[threadIdx.x].vote = vote;
+void block_barrier() {
     pause(State::AT_BARRIER);
-    return any_vote;
 }
 
 const Words *exchange(const Words &offered) {

@@ -26,8 +26,7 @@ void reverse_order();
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()> &before_block,
               const std::function<void()> &kernel);
 
-// Gives whether any thread of the block voted true.
-bool block_barrier(bool vote);
+void block_barrier();
 
 struct Words {
     uint32_t at[6];
