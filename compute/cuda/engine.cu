@@ -280,16 +280,14 @@ const char *factor_bytes(void *own, uint64_t width, uint64_t *workspace_bytes) {
 }
 
 const char *factor(void *own, double *square, uint64_t width, void *workspace,
-                   uint64_t workspace_bytes, int *bad_row) {
+                   uint64_t workspace_bytes) {
     ENTER(own);
     int size = static_cast<int>(width);
     CALL(cusolverDnDpotrf, gpu.solver, CUBLAS_FILL_MODE_LOWER, size, square, size,
          static_cast<double *>(workspace) + INFO_BYTES / sizeof(double),
          static_cast<int>((workspace_bytes - INFO_BYTES) / sizeof(double)),
          static_cast<int *>(workspace));
-    CALL(cudaMemcpyAsync, bad_row, workspace, sizeof *bad_row, cudaMemcpyDeviceToHost, gpu.work);
-    CALL(cudaStreamSynchronize, gpu.work);
-    return *bad_row >= 0 ? nullptr : "cusolverDnDpotrf refused its arguments";
+    return nullptr;
 }
 
 const char *solve(void *own, const double *factored, uint64_t width, double *rows,

@@ -100,11 +100,11 @@ struct backend {
     const char *(*dot_rows)(void *own, struct matrix a, struct matrix b, uint64_t rows,
                             uint64_t width, float *to, uint64_t to_pitch);
 
-    /* The Cholesky factor, in place, from the upper triangle. It waits, and gives the row from 1 at
-     * which the matrix is not positive definite, or 0. */
+    /* The Cholesky factor, in place, from the upper triangle. It leaves an int at the start of the
+     * workspace: the row from 1 at which the matrix is not positive definite, or 0. */
     const char *(*factor_bytes)(void *own, uint64_t width, uint64_t *workspace_bytes);
     const char *(*factor)(void *own, double *matrix, uint64_t width, void *workspace,
-                          uint64_t workspace_bytes, int *bad_row);
+                          uint64_t workspace_bytes);
 
     /* Multiplies each of the rows by the inverse of what was factored. */
     const char *(*solve)(void *own, const double *factor, uint64_t width, double *rows,

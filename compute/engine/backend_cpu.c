@@ -169,13 +169,14 @@ static const char *dot_rows(void *own, struct matrix a, struct matrix b, uint64_
 
 static const char *factor_bytes(void *own, uint64_t width, uint64_t *workspace_bytes) {
     (void)own, (void)width;
-    *workspace_bytes = 0;
+    *workspace_bytes = sizeof(int);
     return NULL;
 }
 
 static const char *factor(void *own, double *matrix, uint64_t width, void *workspace,
-                          uint64_t workspace_bytes, int *bad_row) {
-    (void)workspace, (void)workspace_bytes;
+                          uint64_t workspace_bytes) {
+    (void)workspace_bytes;
+    int *bad_row = workspace;
     int size = (int)width;
     ((struct cpu *)own)->blas->dpotrf("L", &size, matrix, &size, bad_row, 1);
     return *bad_row >= 0 ? NULL : "dpotrf refused its arguments";

@@ -244,6 +244,7 @@ static kintsu_status flow_through(struct flow *flow) {
         CHECK(retire_until(flow, 1));
         CHECK(confer(flow, &goes_on));
     }
+    if (pass->queue_more) CHECK(pass->queue_more(pass));
     CHECK(retire_until(flow, 0));
     show(flow);
     return KINTSU_OK;

@@ -1,4 +1,8 @@
-/* Damps and factors each layer's Gram matrix, in float64, and solves for the queries. */
+/* Damps and factors each layer's Gram matrix, in float64, and solves for the queries.
+ *
+ * While the device factors one matrix, the host writes the results of the one before it and reads
+ * the queries for this one.
+ */
 #include "numbers.h"
 #include "pass.h"
 
@@ -28,9 +32,11 @@ struct solver {
     uint64_t workspace_bytes;
     double *diagonal, *pivots; /* On the host. */
 
-    /* Of the layer in hand. */
+    /* Of the matrix in hand. After the last one, `layer` is the group's end. */
     size_t layer, damping;
     uint64_t width, gram_offset, inverse_offset;
+    double mean; /* Of its diagonal. */
+    bool is_checked;
 };
 
 static struct matrix doubles(void *data, uint64_t pitch) {
@@ -93,13 +99,14 @@ static kintsu_status read_diagonal(struct solver *solver, enum block square, dou
     return ON(&run->device, copy, OWN_EVENT, to, gathered, solver->width * sizeof *to, false);
 }
 
-static kintsu_status factor(struct solver *solver, double mean) {
+static kintsu_status queue_factor(struct solver *solver) {
     const struct run *run = solver->run;
     const kintsu_attribution *job = &run->request.job;
     void **blocks = solver->scope.blocks;
     uint64_t width = solver->width;
     double damping = job->dampings[solver->damping];
-    double lambda = job->flags & KINTSU_ATTRIBUTE_ABSOLUTE_DAMPING ? damping : damping * mean;
+    double lambda =
+        job->flags & KINTSU_ATTRIBUTE_ABSOLUTE_DAMPING ? damping : damping * solver->mean;
     struct conversion copy = {doubles(blocks[BLOCK_GRAM], width),
                               doubles(blocks[BLOCK_FACTOR], width), width, width, .scale = 1};
     struct conversion shift = {.to = doubles(blocks[BLOCK_FACTOR], width + 1),
@@ -107,20 +114,31 @@ static kintsu_status factor(struct solver *solver, double mean) {
                                .width = 1,
                                .scale = lambda,
                                .adds = true};
-    int bad_row;
+    solver->is_checked = false;
     CHECK(ON(&run->device, convert, &copy));
     CHECK(ON(&run->device, convert, &shift));
-    CHECK(ON(&run->device, factor, blocks[BLOCK_FACTOR], width, blocks[BLOCK_WORKSPACE],
-             solver->workspace_bytes, &bad_row));
+    return ON(&run->device, factor, blocks[BLOCK_FACTOR], width, blocks[BLOCK_WORKSPACE],
+              solver->workspace_bytes);
+}
+
+/* It comes before the factor's first use, which overwrites the workspace. */
+static kintsu_status check_factor(struct solver *solver) {
+    if (solver->is_checked) return KINTSU_OK;
+    const struct run *run = solver->run;
+    int bad_row;
+    solver->is_checked = true;
     CHECK(read_diagonal(solver, BLOCK_FACTOR, solver->pivots));
-    for (uint64_t i = 0; !bad_row && i < width; i++)
+    CHECK(ON(&run->device, copy, OWN_EVENT, &bad_row, solver->scope.blocks[BLOCK_WORKSPACE],
+             sizeof bad_row, false));
+    for (uint64_t i = 0; !bad_row && i < solver->width; i++)
         if (!(solver->pivots[i] * solver->pivots[i] > LEAST_PIVOT * solver->diagonal[i]))
             bad_row = (int)i + 1;
     if (!bad_row) return KINTSU_OK;
     return FAIL(KINTSU_ERR_DATA, "%s is singular at row %d of its matrix, with a damping of %g: %s",
-                layer_text(&run->request.train, solver->layer).text, bad_row - 1, damping,
-                mean > 0 ? "raise the damping"
-                         : "its gradients are all zero, so it takes an absolute damping");
+                layer_text(&run->request.train, solver->layer).text, bad_row - 1,
+                run->request.job.dampings[solver->damping],
+                solver->mean > 0 ? "raise the damping"
+                                 : "its gradients are all zero, so it takes an absolute damping");
 }
 
 static kintsu_status solve_rows(const struct solver *solver, void *rows, uint64_t count,
@@ -133,26 +151,74 @@ static kintsu_status solve_rows(const struct solver *solver, void *rows, uint64_
     return ON(device, convert, &narrow);
 }
 
+/* ---- From one matrix to the next ---- */
+
+static size_t group_end(const struct solver *solver) {
+    return solver->group->first_layer + solver->group->layer_count;
+}
+
+static kintsu_status begin_layer(struct solver *solver) {
+    const struct request *request = &solver->run->request;
+    while (solver->layer < group_end(solver) && !request->train.layers[solver->layer].width)
+        solver->layer++;
+    if (solver->layer == group_end(solver)) return KINTSU_OK;
+    solver->width = request->train.layers[solver->layer].width;
+    solver->damping = 0;
+    CHECK(assemble(solver));
+    CHECK(read_diagonal(solver, BLOCK_GRAM, solver->diagonal));
+    double trace = 0;
+    for (uint64_t i = 0; i < solver->width; i++)
+        trace += solver->diagonal[i];
+    if (!isfinite(trace))
+        return FAIL(KINTSU_ERR_DATA, "the gradients of %s are so large that their squares overflow",
+                    layer_text(&request->train, solver->layer).text);
+    if (request->gram_dtype != KINTSU_FLOAT64 && trace > 0 &&
+        trace / (double)solver->width < LEAST_MEAN)
+        return FAIL(KINTSU_ERR_DATA,
+                    "the gradients of %s are so small that their squares underflow",
+                    layer_text(&request->train, solver->layer).text);
+    solver->mean = trace / (double)solver->width;
+    return queue_factor(solver);
+}
+
+static kintsu_status advance(struct solver *solver) {
+    if (++solver->damping < solver->run->request.job.damping_count) return queue_factor(solver);
+    solver->gram_offset += gram_elements(solver->width);
+    solver->inverse_offset += solver->width * solver->width;
+    solver->layer++;
+    return begin_layer(solver);
+}
+
 /* ---- The queries ---- */
 
+/* The solver has moved on by the time that the last results are written. */
+struct turn {
+    struct solver *solver;
+    uint64_t first_probe;
+};
+
 static kintsu_status solve_chunk(const struct chunk *chunk) {
-    const struct solver *solver = chunk->pass->user;
+    struct solver *solver = ((const struct turn *)chunk->pass->user)->solver;
+    CHECK(check_factor(solver));
     return solve_rows(solver, chunk->values.data, chunk->rows,
                       (struct matrix){chunk->results[0], KINTSU_FLOAT32, solver->width});
 }
 
-static kintsu_status write_probes(const struct chunk *chunk, const struct piece *piece) {
-    const struct solver *solver = chunk->pass->user;
-    struct run *run = solver->run;
-    uint64_t pitch = run->request.train.width;
-    uint64_t probe = solver->damping * run->request.queries.rows + chunk->first_row;
-    return write_rows(&run->files.all[FILE_PROBES],
-                      probe * pitch + chunk->pass->window.first_column, pitch, solver->width,
-                      piece);
+static kintsu_status queue_next(const struct pass *pass) {
+    return advance(((const struct turn *)pass->user)->solver);
 }
 
-static kintsu_status solve_queries(struct solver *solver) {
+static kintsu_status write_probes(const struct chunk *chunk, const struct piece *piece) {
+    const struct pass *pass = chunk->pass;
+    uint64_t pitch = pass->run->request.train.width;
+    uint64_t probe = ((const struct turn *)pass->user)->first_probe + chunk->first_row;
+    return write_rows(&pass->run->files.all[FILE_PROBES], probe * pitch + pass->window.first_column,
+                      pitch, pass->window.width, piece);
+}
+
+static kintsu_status solve_queries_and_advance(struct solver *solver) {
     const struct request *request = &solver->run->request;
+    struct turn turn = {solver, solver->damping * request->queries.rows};
     struct pass pass = {.run = solver->run,
                         .store = &request->queries,
                         .window = {0, request->train.layers[solver->layer].start, solver->width},
@@ -160,8 +226,9 @@ static kintsu_status solve_queries(struct solver *solver) {
                         .chunk_rows = solver->group->solve_rows,
                         .dtype = KINTSU_FLOAT64,
                         .work = solve_chunk,
+                        .queue_more = queue_next,
                         .outlets = {{solver->width, write_probes}},
-                        .user = solver};
+                        .user = &turn};
     return pass_run(&pass);
 }
 
@@ -185,9 +252,10 @@ static kintsu_status invert_with(const struct solver *solver, double *rows) {
     return device_finish(device);
 }
 
-static kintsu_status invert(const struct solver *solver) {
+static kintsu_status invert(struct solver *solver) {
     const struct device *device = &solver->run->device;
     struct scope scope;
+    CHECK(check_factor(solver));
     CHECK(scope_open(
         device, &scope,
         (uint64_t[SCOPE_MAX_BLOCKS]){solver->group->solve_rows * solver->width * sizeof(double)}));
@@ -198,29 +266,6 @@ static kintsu_status invert(const struct solver *solver) {
 }
 
 /* ---- The group ---- */
-
-static kintsu_status solve_layer(struct solver *solver) {
-    const struct request *request = &solver->run->request;
-    CHECK(assemble(solver));
-    CHECK(read_diagonal(solver, BLOCK_GRAM, solver->diagonal));
-    double trace = 0;
-    for (uint64_t i = 0; i < solver->width; i++)
-        trace += solver->diagonal[i];
-    if (!isfinite(trace))
-        return FAIL(KINTSU_ERR_DATA, "the gradients of %s are so large that their squares overflow",
-                    layer_text(&request->train, solver->layer).text);
-    if (request->gram_dtype != KINTSU_FLOAT64 && trace > 0 &&
-        trace / (double)solver->width < LEAST_MEAN)
-        return FAIL(KINTSU_ERR_DATA,
-                    "the gradients of %s are so small that their squares underflow",
-                    layer_text(&request->train, solver->layer).text);
-    for (solver->damping = 0; solver->damping < request->job.damping_count; solver->damping++) {
-        CHECK(factor(solver, trace / (double)solver->width));
-        if (request->probes) CHECK(solve_queries(solver));
-        if (request->has_ifvp_pass) CHECK(invert(solver));
-    }
-    return KINTSU_OK;
-}
 
 static kintsu_status solve_layers(struct solver *solver, size_t index) {
     struct run *run = solver->run;
@@ -236,12 +281,13 @@ static kintsu_status solve_layers(struct solver *solver, size_t index) {
     CHECK(scope_open(&run->device, &solver->scope,
                      (uint64_t[SCOPE_MAX_BLOCKS]){square, square, group->widest * sizeof(double),
                                                   solver->workspace_bytes}));
+    solver->layer = group->first_layer;
+    CHECK(begin_layer(solver));
     for (size_t i = 0; i < group->layer_count; i++) {
-        solver->layer = group->first_layer + i;
-        solver->width = run->request.train.layers[solver->layer].width;
-        if (solver->width) CHECK(solve_layer(solver));
-        solver->gram_offset += gram_elements(solver->width);
-        solver->inverse_offset += solver->width * solver->width;
+        while (solver->layer == group->first_layer + i) {
+            if (run->request.has_ifvp_pass) CHECK(invert(solver));
+            CHECK(run->request.probes ? solve_queries_and_advance(solver) : advance(solver));
+        }
         report_progress(run, (kintsu_progress){.stage = KINTSU_STAGE_SOLVE,
                                                .pass = index + 1,
                                                .passes = run->plan.group_count,
