@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -87,8 +88,13 @@ def test_a_store_that_was_overwritten_by_hand_is_not_reused(tmp_path):
 
 
 def be_killed(folder):
+    def end():
+        while "[[0, 12]]\n" not in (note.read_text() for note in folder.glob("done-*.json")):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+
     _resumable.SECONDS_BETWEEN_NOTES = 0
-    ask(folder, *make("cpu"), Loss(12, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+    ask(folder, *make("cpu"), Loss(12, end))
 
 
 def be_a_rank(rank, folder, most):

@@ -8,20 +8,21 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ._gradients import Loss, Rows
 from ._losses import balanced_token_loss, next_token_loss
-from ._resumable import SharedStore
+from ._resumable import Made, SharedStore
 from ._samples import Samples, recipe_of, same_recipe
 from ._score import Progress, score
+from ._spool import Spool
 from ._store import RECORDS_FILE, StoreWriter
+from ._team import Team
 
 if TYPE_CHECKING:
     from torch.nn import Module
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -33,36 +34,6 @@ class Match:
     score: float
     text: str | None
     sample: Any = field(repr=False)
-
-
-class Team:
-    """The ranks of torch.distributed, or this process alone."""
-
-    def __init__(self) -> None:
-        import torch.distributed as dist
-
-        self._dist = dist if dist.is_available() and dist.is_initialized() else None
-        self.rank: int = dist.get_rank() if self._dist else 0
-        self.size: int = dist.get_world_size() if self._dist else 1
-
-    def each(self, work: Callable[[], Result]) -> list[Result]:
-        """Every rank's result. If one fails, all do, so that none is left waiting."""
-        if not self._dist:
-            return [work()]
-        outcomes: list[Any] = [None] * self.size
-        try:
-            own = work()
-        except Exception as error:
-            self._dist.all_gather_object(outcomes, (None, f"rank {self.rank} failed: {error}"))
-            raise
-        self._dist.all_gather_object(outcomes, (own, None))
-        if failure := next((failure for _, failure in outcomes if failure), None):
-            raise RuntimeError(f"kintsu: {failure}")
-        return [result for result, _ in outcomes]
-
-    def first(self, work: Callable[[], Result]) -> Result:
-        found: Any = self.each(lambda: work() if self.rank == 0 else None)[0]
-        return found  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager
@@ -115,22 +86,21 @@ def _cache(
     parts = [part for gap in missing for part in samples.parts(gap)]
     own = parts[len(parts) * team.rank // team.size : len(parts) * (team.rank + 1) // team.size]
 
+    def add_records(part: range, arrived: Callable[[], Any]) -> None:
+        if len(records := arrived()) != lengths[part.start : part.stop].sum():
+            raise ValueError(f"kintsu: a sample in {part} changes when it is read again")
+        if len(records):
+            store.write_records(records, int(starts[part.start]))
+
     def write() -> None:
         with _bar(progress, "Gradients", sum(map(len, own))) as show, gradients.rows:
             done = 0
 
-            def make(part: range) -> Any:
+            def make(part: range) -> Made:
                 nonlocal done
                 made = gradients(samples.batch(part))
-                if gradients.has_records:
-                    records = gradients.recorder.records
-                    if len(records) != lengths[part.start : part.stop].sum():
-                        raise ValueError(
-                            f"kintsu: a sample in {part} changes when it is read again"
-                        )
-                    store.write_records(records, int(starts[part.start]))
                 show(done := done + len(part))
-                return made
+                return made, partial(add_records, part, gradients.recorder.records)
 
             if own:
                 store.write(own, make)
@@ -156,11 +126,11 @@ def _score(
 
     rows, records, counts = gradients.rows, [], []
     with tempfile.TemporaryDirectory(dir=train.parent) as folder:
-        with StoreWriter(folder, rows.widths, rows.projector) as store, rows:
+        with StoreWriter(folder, rows.widths, rows.projector) as store, rows, Spool() as spool:
             for part in queries.parts(range(len(queries))):
-                store.append(gradients(batch := queries.batch(part)))
+                spool.put(store.stage(gradients(batch := queries.batch(part))))
                 if gradients.has_records:
-                    records.append(gradients.recorder.records)
+                    records.append(gradients.recorder.records())
                     counts.append(batch["attention_mask"].sum(1).numpy())
         with _bar(progress, "Scores", 100) as show:
 

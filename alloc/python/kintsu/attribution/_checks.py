@@ -7,7 +7,7 @@ from typing import Any
 
 from ._gradients import Loss, cache_gradients
 from ._losses import balanced_token_loss
-from ._samples import Samples
+from ._samples import Samples, as_array
 from ._score import score
 
 
@@ -17,12 +17,6 @@ def _ranks(values: Any) -> Any:
 
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(counts) - (counts - 1) / 2)[places]
-
-
-def _array(values: Any) -> Any:
-    import numpy as np
-
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
 def lds(scores: Any, subsets: Sequence[Any], losses: Any) -> float:
@@ -35,7 +29,7 @@ def lds(scores: Any, subsets: Sequence[Any], losses: Any) -> float:
     """
     import numpy as np
 
-    scores, losses = _array(scores), _array(losses)
+    scores, losses = as_array(scores), as_array(losses)
     if scores.ndim != 2 or losses.shape != (len(subsets), scores.shape[1]) or len(subsets) < 3:
         raise ValueError(
             f"kintsu: scores of shape {scores.shape} and losses of shape {losses.shape} are not "
@@ -52,7 +46,7 @@ def lds(scores: Any, subsets: Sequence[Any], losses: Any) -> float:
 
 
 def _rows(subset: Any, count: int) -> Any:
-    rows = _array(subset)
+    rows = as_array(subset)
     is_mask = rows.shape == (count,) and count > 2 and ((rows == 0) | (rows == 1)).all()
     if is_mask:
         return rows.astype(bool)

@@ -9,7 +9,8 @@ Unlike the rest, this needs torch.
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ._spool import to_host
 from ._taps import tap
 
 # An embedding weighs in with its width, as a layer does. A wider output side predicts retraining
@@ -60,7 +62,8 @@ class Recorder:
         self._seed = seed
         self._folds: dict[int, Fold] = {}
         self.sides = [each is not None for each in self._modules]
-        self.records = np.empty(0, RECORD)
+        #: Gives the last batch's records, once they have arrived from the device.
+        self.records: Callable[[], Any] = lambda: np.empty(0, RECORD)
 
     def _fold(self, side: int, values: Tensor) -> Tensor:
         if side not in self._folds:
@@ -75,12 +78,12 @@ class Recorder:
         found: dict[int, Tensor] = {}
 
         def at_input(_: Tensor, gradients: Tensor) -> None:
-            found[0] = self._fold(0, gradients)
+            found[0] = self._fold(0, gradients).bfloat16()
 
         def at_output(inputs: Tensor, gradients: Tensor) -> None:
-            places = labels.to(gradients.device)[..., None]
+            places = labels.to(gradients.device, non_blocking=True)[..., None]
             own = gradients.gather(2, places.clamp(min=0)) * (places >= 0)
-            found[1] = self._fold(1, inputs) * own
+            found[1] = (self._fold(1, inputs) * own).bfloat16()
 
         def hook(module: Any, args: Any, output: Tensor) -> Any:
             if output.shape[:-1] != ids.shape or not torch.is_grad_enabled():
@@ -93,15 +96,17 @@ class Recorder:
             for module in filter(None, self._modules):
                 scope.callback(module.register_forward_hook(hook).remove)
             yield
-        sides = [
-            found[side].bfloat16().cpu()
-            if side in found
-            else ids.new_zeros(*ids.shape, width).bfloat16()
-            for side, width in enumerate(WIDTHS)
-        ]
-        self.records = np.empty(int(is_there.sum()), RECORD)
-        self.records["tokens"] = torch.stack([ids, labels.clamp(min=0)], 2)[is_there].numpy()
-        self.records["values"] = torch.cat(sides, 2)[is_there].view(torch.int16).numpy()
+        tokens, arrived = torch.stack([ids, labels.clamp(min=0)], 2), to_host(*found.values())
+        self.records = partial(_records, tokens.numpy(), is_there.numpy(), list(found), arrived)
+
+
+def _records(tokens: Any, is_there: Any, sides: list[int], arrived: Callable[[], Any]) -> Any:
+    records = np.zeros(is_there.sum(), RECORD)
+    records["tokens"] = tokens[is_there]
+    columns = np.split(records["values"], WIDTHS[:1], 1)
+    for side, values in zip(sides, arrived(), strict=True):
+        columns[side][:] = values.view(torch.int16).numpy()[is_there]
+    return records
 
 
 class Side(NamedTuple):
@@ -114,13 +119,13 @@ class Side(NamedTuple):
 
 def _sides(records: Any, lengths: Any, device: Any) -> list[Side]:
     """`lengths` says how many of the records each sample has."""
-    samples = torch.repeat_interleave(torch.as_tensor(lengths))
-    tokens = torch.from_numpy(records["tokens"].astype(np.int64))
-    values = torch.from_numpy(records["values"].copy()).view(torch.bfloat16).to(device)
+    samples = torch.repeat_interleave(torch.as_tensor(lengths).to(device))
+    words = torch.from_numpy(records.view(np.int16).reshape(len(records), -1)).to(device)
+    tokens, *values = words.split([2 * len(WIDTHS), *WIDTHS], 1)
     sides = []
-    for own, part in zip(tokens.T, values.split(WIDTHS, 1), strict=True):
-        ordered, order = own.sort()
-        sides.append(Side(ordered, samples[order].to(device), part[order.to(device)].float()))
+    for own, part in zip(tokens.view(torch.int32).T, values, strict=True):
+        ordered, order = own.long().sort(stable=True)
+        sides.append(Side(ordered.cpu(), samples[order], part.view(torch.bfloat16)[order].float()))
     return sides
 
 

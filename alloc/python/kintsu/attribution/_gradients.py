@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from ._layers import Layer, Method, choose_layers, make_projector
 from ._losses import next_token_loss
 from ._projectors import LayerProjector
+from ._spool import Spool
 from ._store import StoreWriter
 
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ class Collector:
         samples, shape = self.samples, factor.shape
         if self.layout == "tokens_first" and len(shape) > 2:
             factor = factor.transpose(0, 1)
+        if len(shape) == 3 and factor.shape[0] == samples:
+            return factor
         if (
             samples == 1
             or (len(shape) > 1 and len(factor) == samples)
@@ -252,8 +255,8 @@ def cache_gradients(
     if not ids:
         check_order(batches)
     store = StoreWriter(path, rows.widths, rows.projector, dtype=dtype, overwrite=overwrite)
-    with store, rows:
+    with store, rows, Spool() as spool:
         for batch in batches:
             names = ids(batch) if ids else None  # It may take them out of the batch.
-            store.append(rows(batch), names)
+            spool.put(store.stage(rows(batch), names))
     return store.rows

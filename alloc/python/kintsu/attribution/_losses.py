@@ -23,13 +23,17 @@ def _token_losses(model: Module, batch: Mapping[str, Tensor]) -> Tensor:
             "`input_ids`. For any other, pass loss=lambda model, batch: one loss for each sample"
         )
     device = next(model.parameters()).device
-    inputs = {name: value.to(device) for name, value in batch.items()}
+    # A batch on the host is prepared there, where reading its mask does not wait for the GPU.
+    inputs = dict(batch.items())
     targets = inputs.pop("labels", inputs["input_ids"])[:, 1:]
     mask = inputs.get("attention_mask")
     if mask is not None:
-        targets = targets.masked_fill((mask[:, 1:] == 0) | (mask[:, :-1] == 0), IGNORED_LABEL)
+        is_padding = (mask[:, 1:] == 0) | (mask[:, :-1] == 0)
+        targets = targets.masked_fill(is_padding.to(targets.device), IGNORED_LABEL)
         if not mask[:, 0].all():
             inputs.setdefault("position_ids", (mask.long().cumsum(1) - 1).clamp(min=0))
+    inputs = {name: value.to(device) for name, value in inputs.items()}
+    targets = targets.to(device)
     logits = model(**inputs, use_cache=False).logits[:, :-1]
     flat = logits.float().flatten(0, 1), targets.to(logits.device).flatten()
     return cross_entropy(*flat, reduction="none").view(targets.shape)

@@ -12,11 +12,16 @@ import os
 import time
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from ._spool import Spool
 from ._store import HEADER_BYTES, RECIPE_FILE, RECORDS_FILE, StoreWriter, write_json
 
 SECONDS_BETWEEN_NOTES = 30.0
+
+# A part's rows, and a function that calls `write_records` if it has any.
+Made = tuple[Any, Callable[[], None]]
 
 
 class SharedStore(StoreWriter):
@@ -50,28 +55,37 @@ class SharedStore(StoreWriter):
                 file.truncate(size)
         return [range(rows)]
 
-    def write(self, parts: list[range], make: Callable[[range], Any]) -> None:
-        """`make` gives the rows of one of `parts`."""
+    def write(self, parts: list[range], make: Callable[[range], Made]) -> None:
         note = self.path / f"done-{uuid.uuid4().hex}.json"
         done: list[list[int]] = []
         noted_at = time.monotonic()
+
+        def keep(
+            part: range, add_rows: Callable[[], None], add_records: Callable[[], None]
+        ) -> None:
+            nonlocal noted_at
+            self.rows, self._end = part.start, self._offset(part.start)
+            self._dropped = min(self._dropped, self._end)
+            add_records()
+            add_rows()
+            if done and done[-1][1] == part.start:
+                done[-1][1] = part.stop
+            else:
+                done.append([part.start, part.stop])
+            if time.monotonic() - noted_at >= SECONDS_BETWEEN_NOTES:
+                self._note(note, done)
+                noted_at = time.monotonic()
+
         rows = self.rows
         self._file = os.open(self._data, os.O_WRONLY)
         try:
-            for part in parts:
-                self.rows, self._end = part.start, self._offset(part.start)
-                self._dropped = min(self._dropped, self._end)
-                made = make(part)
-                if len(made) != len(part):
-                    raise ValueError(f"kintsu: {len(part)} samples gave {len(made)} losses")
-                self.append(made)
-                if done and done[-1][1] == part.start:
-                    done[-1][1] = part.stop
-                else:
-                    done.append([part.start, part.stop])
-                if time.monotonic() - noted_at >= SECONDS_BETWEEN_NOTES:
-                    self._note(note, done)
-                    noted_at = time.monotonic()
+            with Spool() as spool:
+                for part in parts:
+                    made, add_records = make(part)
+                    if len(made) != len(part):
+                        raise ValueError(f"kintsu: {len(part)} samples gave {len(made)} losses")
+                    spool.put(partial(keep, part, self.stage(made), add_records))
+                    del made  # The next part's rows can have its memory.
         finally:
             self.rows = rows
             try:
@@ -81,7 +95,7 @@ class SharedStore(StoreWriter):
                 self._file = -1
 
     def write_records(self, records: Any, first: int) -> None:
-        """For `make`. `first` is the number of the first among all the records."""
+        """`first` is the number of the first among all the records."""
         with (self.path / RECORDS_FILE).open("r+b") as file:
             file.seek(first * records.itemsize)
             file.write(records.tobytes())

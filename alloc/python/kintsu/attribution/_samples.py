@@ -15,6 +15,12 @@ LOSS_TOLERANCE = 1e-2
 CHECKSUM_VALUES = 1 << 24  # At a time.
 
 
+def as_array(values: Any) -> Any:
+    import numpy as np
+
+    return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
+
+
 def _is_pair(sample: object) -> bool:
     return isinstance(sample, (tuple, list)) and [type(each) for each in sample] == [str, str]
 
@@ -65,38 +71,40 @@ class Samples:
 
     def _tokens(self, sample: Any) -> tuple[Any, Any]:
         """With their labels, and without any padding."""
-        import torch
+        import numpy as np
 
         if isinstance(sample, Mapping) and "input_ids" in sample:
-            tokens, labels, mask = (
-                torch.as_tensor(sample.get(key, sample["input_ids"]), device="cpu").flatten()
-                for key in ("input_ids", "labels", "attention_mask")
-            )
+            tokens = labels = as_array(sample["input_ids"]).astype(np.int64).ravel()
+            if "labels" in sample:
+                labels = as_array(sample["labels"]).astype(np.int64).ravel()
             if "attention_mask" not in sample:
                 return tokens, labels
-            return tokens[mask != 0], labels[mask != 0]
+            is_there = as_array(sample["attention_mask"]).ravel() != 0
+            return tokens[is_there], labels[is_there]
         if not self._tokenizer:
             raise ValueError("kintsu: a sample is a text, so pass tokenizer=")
         sample = sample["text"] if isinstance(sample, Mapping) else sample
         first, *rest = [sample] if isinstance(sample, str) else sample
         prompt = self._tokenizer.encode(first)
         end = self._tokenizer.encode(rest[0], add_special_tokens=False) if rest else []
-        tokens = torch.tensor(prompt + end, dtype=torch.long, device="cpu")
-        labels = tokens.clone()
+        tokens = np.array(prompt + end, np.int64)
+        labels = tokens.copy()
         labels[: len(prompt) if rest else 0] = IGNORED_LABEL
         return tokens, labels
 
     def _pad(self, samples: list[Any]) -> dict[str, Any]:
+        import numpy as np
         import torch
 
         pairs = [self._tokens(sample) for sample in samples]
         shape = len(pairs), max(2, *(len(tokens) for tokens, _ in pairs))
-        ids, mask = torch.zeros((2, *shape), dtype=torch.long, device="cpu")
-        labels = torch.full_like(ids, IGNORED_LABEL)
+        ids, mask = np.zeros((2, *shape), np.int64)
+        labels = np.full_like(ids, IGNORED_LABEL)
         for row, (tokens, wanted) in enumerate(pairs):
             ids[row, : len(tokens)], labels[row, : len(tokens)] = tokens, wanted
             mask[row, : max(len(tokens), 1)] = 1  # Attention over nothing gives NaNs.
-        return {"input_ids": ids, "attention_mask": mask, "labels": labels}
+        arrays = {"input_ids": ids, "attention_mask": mask, "labels": labels}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def survey(self) -> tuple[str, Any]:
         """A digest of all that the model is given, and each sample's number of tokens or zero."""
@@ -110,7 +118,7 @@ class Samples:
             tokens, labels = self._tokens(self._items[index])
             lengths[index] = max(len(tokens), 1)
             digest.update(b"%d:" % len(tokens))
-            digest.update(tokens.long().numpy().tobytes() + labels.long().numpy().tobytes())
+            digest.update(tokens.tobytes() + labels.tobytes())
         return digest.hexdigest(), lengths
 
 
@@ -142,14 +150,14 @@ def _checksum(model: Any) -> str:
     """Summed where the weights are, since copying and hashing them would take minutes."""
     import torch
 
-    digest = hashlib.sha256()
+    sums = []
     for name, tensor in model.state_dict().items():
         if not torch.is_tensor(tensor):
             continue
         for piece in _bytes_of(tensor).split(CHECKSUM_VALUES):
             places = torch.arange(1, len(piece) + 1, device=piece.device)
-            digest.update(f"{name} {int((piece * places).sum())}".encode())
-    return digest.hexdigest()
+            sums.append((name, (piece * places).sum()))
+    return hashlib.sha256("".join(f"{name} {int(n)}" for name, n in sums).encode()).hexdigest()
 
 
 def recipe_of(rows: Rows, samples: Samples, *facts: object) -> dict[str, Any]:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import operator
 import os
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from ._spool import to_host
 
 NPY_TYPES = {"float32": "<f4", "bfloat16": "<u2", "float16": "<f2"}
 # Room for any number of rows, and aligned for direct reads.
 HEADER_BYTES = 4096
 # A small store is read faster from the file cache. Beyond this size, a store is kept out of it.
-CACHED_BYTES = 1 << 30
-DROP_EVERY_BYTES = 64 << 20
+CACHED_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
+DROP_EVERY_BYTES = 16 << 20
+LIBC, SYNC_FILE_RANGE_WRITE = ctypes.CDLL(None), 2
 IDS_FILE, RECIPE_FILE, RECORDS_FILE = "ids.json", "recipe.json", "embeddings.bin"
 
 
@@ -135,34 +139,47 @@ class StoreWriter:
 
         `ids` name the samples. Either all rows of a store have one, or none has.
         """
+        self.stage(rows, ids)()
+
+    def stage(self, rows: Any, ids: Iterable[int | str] | None = None) -> Callable[[], None]:
+        """Queues the device's share of `append`, and gives the rest, which any thread may do."""
         import torch
 
         if self._file < 0:
             raise ValueError("kintsu: a StoreWriter takes rows only inside its `with` block")
-        if not torch.is_tensor(rows):
-            rows = torch.tensor(rows)
+        rows = rows.detach() if torch.is_tensor(rows) else torch.tensor(rows)
         if rows.dim() != 2 or rows.shape[1] != self._columns:
             raise ValueError(
                 f"kintsu: rows has shape {tuple(rows.shape)}, not (samples, {self._columns})"
             )
         names = [] if ids is None else _plain_ids(ids)
-        if len(self._ids) + len(names) not in (0, self.rows + len(rows)):
-            raise ValueError(
-                f"kintsu: {self.rows + len(rows)} rows would have {len(self._ids) + len(names)} ids"
-            )
         if not len(rows):
-            return
-        stored = rows.detach().to(getattr(torch, self.dtype))
-        finite = stored.isfinite()
-        if not finite.all():
-            row, column = divmod(int(finite.flatten().byte().argmin()), self._columns)
+            return lambda: self._check_ids(0, names)
+        stored = rows.to(getattr(torch, self.dtype)).contiguous()
+        is_finite, place = stored.isfinite().view(-1).view(torch.uint8).min(0)
+        arrived = to_host(stored, is_finite, place, rows.take(place))
+        return lambda: self._add(names, *arrived())
+
+    def _check_ids(self, count: int, names: list[int | str]) -> None:
+        if len(self._ids) + len(names) not in (0, self.rows + count):
             raise ValueError(
-                f"kintsu: row {self.rows + row} has {float(rows[row, column])} in layer "
+                f"kintsu: {self.rows + count} rows would have {len(self._ids) + len(names)} ids"
+            )
+
+    def _add(self, names: list[int | str], *tensors: Any) -> None:
+        import torch
+
+        stored, is_finite, place, given = tensors
+        self._check_ids(len(stored), names)
+        if not is_finite:
+            row, column = divmod(int(place), self._columns)
+            raise ValueError(
+                f"kintsu: row {self.rows + row} has {float(given)} in layer "
                 f"{self._layer_at(column)!r}, which is not finite in {self.dtype}"
             )
-        self._write(stored.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, self._end)
+        self._write(stored.view(-1).view(torch.uint8).numpy().data, self._end)
         self._end += stored.nbytes
-        self.rows += len(rows)
+        self.rows += len(stored)
         self._ids += names
         if self._end - self._dropped >= DROP_EVERY_BYTES:
             self._drop_pages()
@@ -191,9 +208,13 @@ class StoreWriter:
             raise OSError(error.errno, error.strerror, str(self._data)) from None
 
     def _drop_pages(self) -> None:
-        """This drops clean pages, and starts writing dirty ones, which the next call drops."""
+        """Starts writing the dirty pages, so that the last fsync has little left to do."""
         if self._end > CACHED_BYTES:
+            # This drops the clean ones too. The next call drops those that are dirty now.
             os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_DONTNEED)
+        else:
+            whole = ctypes.c_int64(0)
+            LIBC.sync_file_range(self._file, whole, whole, SYNC_FILE_RANGE_WRITE)
         self._dropped = self._end
 
     def _finish(self) -> None:

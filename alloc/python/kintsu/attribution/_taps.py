@@ -18,7 +18,7 @@ class Tap(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, output: Tensor, inputs: Tensor, _: Tensor, receive: Receiver) -> Tensor:
+    def forward(ctx: Any, output: Tensor, inputs: Tensor, _: Any, receive: Receiver) -> Tensor:
         ctx.save_for_backward(inputs)
         ctx.receive = receive
         return output.detach()  # Unlike a view, this may be changed in place.
@@ -30,7 +30,7 @@ class Tap(torch.autograd.Function):
 
 
 def tap(output: Tensor, inputs: Tensor, receive: Receiver) -> Any:
-    anchor = torch.empty(0, device=output.device, requires_grad=True)
+    anchor = None if output.requires_grad else output.new_empty(0, requires_grad=True)
     # Under autocast, the layer multiplied its inputs in the output's type.
     return Tap.apply(output, inputs.detach().to(output.dtype), anchor, receive)
 
