@@ -88,7 +88,8 @@ template <class E, int Rows, int Columns> struct Tile {
         uint4 high, low;
 
         __device__ static void split(uint32_t bits, uint32_t &high, uint32_t &low) {
-            high = (bits + 0x1000) & ~0x1fffU;
+            // Adding about half of the last place rounds it, and this way cannot overflow.
+            high = __float_as_uint(__fmul_rz(__uint_as_float(bits), 1.00035F)) & ~0x1fffU;
             low = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high));
         }
 

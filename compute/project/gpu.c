@@ -49,25 +49,14 @@ static kintsu_status upload(const kintsu_projector_config *config, struct gpu_ta
     return status;
 }
 
-/* The allocator knows which device is meant, and has the clearest words if there is none. */
-static kintsu_status find_device(int given, int *device) {
-    char *probe;
-    kintsu_range block = {.struct_size = sizeof block};
-    CHECK(allocate(&probe, 1, given, 0, NULL));
-    kintsu_status status = from_kintsu(kintsu_lookup(probe, &block));
-    (void)kintsu_free(probe);
-    *device = block.device;
-    return status;
-}
-
 kintsu_status gpu_tables_make(const kintsu_projector_config *config, struct gpu_tables *tables) {
-    int device;
+    kintsu_stats named = {.struct_size = sizeof named}; /* For the number of the device. */
     const void *symbol;
     struct visit visit;
-    CHECK(find_device(config->device, &device));
+    CHECK(from_kintsu(kintsu_get_stats(config->device, &named)));
     CHECK(module_symbol(MODULE_CUDA, PROJECT_KERNELS_SYMBOL, &symbol));
     tables->kernels = symbol;
-    CHECK(from_cuda(tables->kernels->enter(device, &visit)));
+    CHECK(from_cuda(tables->kernels->enter(named.device, &visit)));
     kintsu_status status = upload(config, tables);
     tables->kernels->leave(&visit);
     return status;

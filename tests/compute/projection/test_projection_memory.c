@@ -22,7 +22,7 @@ static void leave(const struct visit *visit) {
 }
 
 static const char *prepare(struct device_traits *traits) {
-    *traits = (struct device_traits){.multiprocessors = 132};
+    *traits = (struct device_traits){.multiprocessors = 132, .shared_bytes = 232448};
     return NULL;
 }
 

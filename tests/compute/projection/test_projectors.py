@@ -217,3 +217,13 @@ def test_a_call_that_starts_early_waits_for_the_one_before(kind, dtype):
 def test_a_capture_survives_all_that_is_done_with_a_projector(allocator):
     program = Path(__file__).with_name("projector_in_graph.py")
     subprocess.run([sys.executable, program, allocator], check=True, timeout=600)
+
+
+@pytest.mark.parametrize("kind", [FactGraSS, LoGra])
+def test_the_largest_float_counts_for_nothing_beside_a_gradient_of_zero(kind):
+    projector = kind(1, 8, 4, kept_inputs=1, device=DEVICE)
+    inputs, gradients = torch.ones(1, 2, 1, device=DEVICE), torch.randn(1, 2, 8, device=DEVICE)
+    gradients[0, 1] = 0
+    wanted = projector(inputs, gradients)
+    inputs[0, 1] = torch.finfo().min
+    assert torch.equal(projector(inputs, gradients), wanted)

@@ -4,6 +4,7 @@
 #include "emulator.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 extern "C" {
@@ -46,6 +47,11 @@ inline uint32_t __float_as_uint(float value) {
 }
 inline float __fmul_rn(float a, float b) {
     return a * b;
+}
+inline float __fmul_rz(float a, float b) {
+    double exact = double(a) * double(b);
+    auto near = float(exact);
+    return std::abs(double(near)) > std::abs(exact) ? std::nextafter(near, 0.0F) : near;
 }
 
 inline float widen(kintsu_dtype dtype, uint16_t bits) {

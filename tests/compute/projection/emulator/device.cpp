@@ -50,7 +50,7 @@ kintsu_status kintsu_free_async(void *ptr, kintsu_stream) {
     return kintsu_free(ptr);
 }
 
-kintsu_status kintsu_lookup(const void *, kintsu_range *block) {
-    block->device = 0;
+kintsu_status kintsu_get_stats(int, kintsu_stats *stats) {
+    stats->device = 0;
     return KINTSU_OK;
 }
