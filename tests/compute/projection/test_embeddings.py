@@ -26,6 +26,7 @@ def make(size=16):
     data = [{"input_ids": torch.randint(VOCABULARY - 5, (1 + n % 9,))} for n in range(COUNT)]
     queries = [{"input_ids": torch.randint(VOCABULARY, (n,))} for n in (4, 8, 12)]
     queries[1]["labels"] = queries[1]["input_ids"].masked_fill(torch.arange(8) < 5, -100)
+    data[3]["attention_mask"] = torch.ones(4, dtype=torch.bfloat16)
     return transformers.GPT2LMHeadModel(config).to(DEVICE).eval(), data, queries
 
 
@@ -66,15 +67,21 @@ def by_autograd(model, sample):
 def embeddings_part(model, data, queries):
     total = torch.zeros(len(data), len(queries), dtype=torch.float64)
     found = [by_autograd(model, each) for each in (*data, *queries)]
-    for side, width in enumerate(_embeddings.WIDTHS):
+    for side, weight in enumerate(_embeddings.WEIGHTS):
         rows = torch.zeros(len(found), VOCABULARY, 16, dtype=torch.float64)
         squares = torch.zeros(VOCABULARY, dtype=torch.float64)
         for number, each in enumerate(found):
             for token, gradient in each[side]:
                 rows[number, token] += gradient.cpu()
                 squares[token] += gradient.square().sum().cpu() * (number < len(data))
-        fisher = (squares + 0.1 * squares[squares > 0].median()) / (len(data) * width)
-        total += torch.einsum("ntd,qtd,t->nq", *rows.split(len(data)), 1 / fisher)
+        fisher = (squares + 0.1 * squares[squares > 0].median()) / (len(data) * weight)
+        whitening = torch.eye(16, dtype=torch.float64)
+        if side == 0:
+            each = torch.stack([g for one in found[: len(data)] for _, g in one[0]]).double().cpu()
+            mean = each.square().sum() / _embeddings.WIDTHS[0]
+            whitening = torch.inverse(each.T @ each / mean + 0.1 * whitening)
+        train, asked = rows.split(len(data))
+        total += torch.einsum("ntd,qtd,t->nq", train, asked @ whitening, 1 / fisher)
     return total.numpy()
 
 

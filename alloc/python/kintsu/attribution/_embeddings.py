@@ -4,7 +4,8 @@ A sample touches few rows of an embedding, and a rare token's row says most abou
 projection would drown that row among the frequent ones. So each token of each sample has a
 *record*: the gradient of its row in the input embedding, and that of its label's row in the output
 embedding. Each row of an embedding is preconditioned by itself, with its mean square as the Fisher.
-Unlike the rest, this needs torch.
+The input embedding's columns are also whitened, by one matrix for all its rows. Unlike the rest,
+this needs torch.
 """
 
 import contextlib
@@ -21,9 +22,10 @@ from torch import Tensor
 from ._spool import to_host
 from ._taps import tap
 
-# An embedding weighs in with its width, as a layer does. A wider output side predicts retraining
-# better, but puts all samples with a query's answer on a par with those that have its whole fact.
 WIDTHS = (128, 16)
+# A layer weighs in with its width. A heavier output side predicts retraining better, but puts all
+# samples with a query's answer on a par with those that have its whole fact.
+WEIGHTS = (128, 8)
 RECORD = np.dtype(
     [("tokens", "<i4", len(WIDTHS)), ("values", "<i2", sum(WIDTHS))]  # The values are bfloat16.
 )
@@ -145,6 +147,13 @@ def _add_scores(scores: Tensor, train: Side, asked: Side) -> None:
             scores.index_add_(0, train.samples[rows], by_query.T)
 
 
+def _whiten(side: Side, gram: Tensor, damping: float) -> Side:
+    mean = gram.diagonal().mean()
+    gram.diagonal().add_(damping * mean)
+    inverse = mean * torch.linalg.pinv(gram, hermitian=True)
+    return side._replace(values=side.values.double() @ inverse.to(side.values.device))
+
+
 class Records:
     """Those of a whole dataset, in a file. They are read a few samples at a time."""
 
@@ -166,18 +175,21 @@ class Records:
     def _precondition(self, asked: list[Side], damping: float) -> list[Side]:
         device, count = asked[0].values.device, len(self._lengths)
         squares = [torch.zeros(int(side.tokens[-1]) + 1, dtype=torch.float64) for side in asked]
+        gram = torch.zeros(WIDTHS[0], WIDTHS[0], dtype=torch.float64, device=device)
         for _, sides in self._parts(count, device):
+            gram.addmm_((inputs := sides[0].values.double()).T, inputs)
             for number, side in enumerate(sides):
                 own = torch.bincount(
                     side.tokens, side.values.double().square().sum(1).cpu(), len(squares[number])
                 )
                 own[: len(squares[number])] += squares[number]
                 squares[number] = own
+        asked = [_whiten(asked[0], gram.cpu(), damping), asked[1]]
         weighted = []
-        for side, sums, width in zip(asked, squares, WIDTHS, strict=True):
+        for side, sums, weight in zip(asked, squares, WEIGHTS, strict=True):
             # The mean would be that of the most frequent tokens, and would flatten all the others.
             damped = sums + damping * sums[sums > 0].median()
-            weights = torch.where(sums > 0, count * width / damped, 0)[side.tokens, None]
+            weights = torch.where(sums > 0, count * weight / damped, 0)[side.tokens, None]
             weighted.append(side._replace(values=(side.values * weights.to(device)).float()))
         return weighted
 

@@ -72,6 +72,7 @@ class Samples:
     def _tokens(self, sample: Any) -> tuple[Any, Any]:
         """With their labels, and without any padding."""
         import numpy as np
+        import torch
 
         if isinstance(sample, Mapping) and "input_ids" in sample:
             tokens = labels = as_array(sample["input_ids"]).astype(np.int64).ravel()
@@ -79,7 +80,9 @@ class Samples:
                 labels = as_array(sample["labels"]).astype(np.int64).ravel()
             if "attention_mask" not in sample:
                 return tokens, labels
-            is_there = as_array(sample["attention_mask"]).ravel() != 0
+            is_there = as_array(
+                torch.as_tensor(sample["attention_mask"], device="cpu") != 0
+            ).ravel()
             return tokens[is_there], labels[is_there]
         if not self._tokenizer:
             raise ValueError("kintsu: a sample is a text, so pass tokenizer=")
