@@ -87,6 +87,23 @@ def test_a_store_that_was_overwritten_by_hand_is_not_reused(tmp_path):
         ask(tmp_path / "store", model, data)
 
 
+@pytest.mark.parametrize("spoiled", [8, COUNT])
+def test_a_batch_that_could_not_be_written_stops_the_call_and_is_made_again(tmp_path, spoiled):
+    model, data = make()
+    loss = Loss()
+
+    def once_infinite(*pair):
+        return loss(*pair) * (torch.inf if loss.samples == spoiled else 1)
+
+    with pytest.raises(ValueError, match=f"row {spoiled - 4} has .* not finite"):
+        ask(tmp_path / "store", model, data, once_infinite)
+    again = Loss()
+    assert ask(tmp_path / "store", model, data, again) == [7, 33]
+    assert again.samples == COUNT - (spoiled - 4) + 2
+    ask(tmp_path / "whole", model, data)
+    assert torch.equal(read_store(tmp_path / "store")[1], read_store(tmp_path / "whole")[1])
+
+
 def be_killed(folder):
     def end():
         while "[[0, 12]]\n" not in (note.read_text() for note in folder.glob("done-*.json")):

@@ -27,6 +27,8 @@ Made = tuple[Any, Callable[[], None]]
 class SharedStore(StoreWriter):
     """One rank calls `open` and `finish`, and in between all call `write`."""
 
+    _is_in_doubt = False
+
     def open(
         self, rows: int, record_bytes: int, is_same: Callable[[Any], bool], recipe: object
     ) -> list[range]:
@@ -120,9 +122,14 @@ class SharedStore(StoreWriter):
         return HEADER_BYTES + row * self._columns * (4 if self.dtype == "float32" else 2)
 
     def _note(self, note: Any, done: list[list[int]]) -> None:
+        # Linux reports a failed sync only once, so what a second one says is not to be trusted.
+        if self._is_in_doubt:
+            return
+        self._is_in_doubt = True
         os.fsync(self._file)
         with contextlib.suppress(FileNotFoundError), (self.path / RECORDS_FILE).open("r+b") as file:
             os.fsync(file)
+        self._is_in_doubt = False
         write_json(note, done, None)
 
     def _remove_notes(self) -> None:

@@ -139,9 +139,11 @@ class StoreWriter:
 
         `ids` name the samples. Either all rows of a store have one, or none has.
         """
-        self.stage(rows, ids)()
+        self.stage(rows, ids, waits=True)()
 
-    def stage(self, rows: Any, ids: Iterable[int | str] | None = None) -> Callable[[], None]:
+    def stage(
+        self, rows: Any, ids: Iterable[int | str] | None = None, *, waits: bool = False
+    ) -> Callable[[], None]:
         """Queues the device's share of `append`, and gives the rest, which any thread may do."""
         import torch
 
@@ -157,7 +159,12 @@ class StoreWriter:
             return lambda: self._check_ids(0, names)
         stored = rows.to(getattr(torch, self.dtype)).contiguous()
         is_finite, place = stored.isfinite().view(-1).view(torch.uint8).min(0)
-        arrived = to_host(stored, is_finite, place, rows.take(place))
+        # Not every type can be indexed.
+        given = rows if rows.is_floating_point() and rows.element_size() > 1 else rows.double()
+        tensors = stored, is_finite, place, given.take(place)
+        if waits:  # This pins no memory, of which a caller's large tensor would need much.
+            return lambda: self._add(names, *(each.cpu() for each in tensors))
+        arrived = to_host(*tensors)
         return lambda: self._add(names, *arrived())
 
     def _check_ids(self, count: int, names: list[int | str]) -> None:
