@@ -50,14 +50,16 @@ def losses(model: Any, batch: Data) -> torch.Tensor:
 
 
 def train(data: Data, rows: torch.Tensor) -> Any:
+    """On the CPU, which is the faster for so small a model."""
+    data = data[0].cpu(), data[1].cpu()
     hidden = [(nn.Linear(*sizes), nn.ReLU(), nn.Dropout(0.1)) for sizes in ((784, 128), (128, 64))]
-    model = nn.Sequential(*hidden[0], *hidden[1], nn.Linear(64, 10)).to(DEVICE)
+    model = nn.Sequential(*hidden[0], *hidden[1], nn.Linear(64, 10))
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, fused=True)
     for batch in 50 * [(data[0][part], data[1][part]) for part in rows.split(64)]:
         losses(model, batch).mean().backward()
         optimizer.step()
         optimizer.zero_grad()
-    return model.eval()
+    return model.eval().to(DEVICE)
 
 
 def batches(data: Data) -> Any:

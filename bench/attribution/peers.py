@@ -6,6 +6,7 @@ relative damping of 0.1.
 """
 
 import copy
+import importlib
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -129,3 +130,14 @@ def bergson(model: Any, samples: Padded, queries: Padded, width: int, folder: Pa
 PEERS: dict[str, Callable[[Any, Padded, Padded, int, Path], Any]] = {
     peer.__name__: peer for peer in (dattri, kronfluence, bergson)
 }
+
+
+def load(method: str) -> None:
+    """Imports what the method needs, so that it is not timed."""
+    modules = {
+        "dattri": ["dattri.algorithm.factgrass", "dattri.task"],
+        "kronfluence": ["kronfluence"],
+        "bergson": ["bergson.hessians.autocorrelation", "datasets"],
+    }
+    for name in modules.get(method, []):
+        importlib.import_module(name)

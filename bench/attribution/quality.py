@@ -9,6 +9,7 @@ figure is the share of each query's top three that are its planted samples.
 In `prose`, a small GPT-2 learns 1,500 passages of Python's manual, and 100 others are the queries.
 The figure is the linear datamodeling score, against 40 models that were trained on random halves.
 
+The times run from the model to the scores. Imports and the model's own first pass are left out.
 Exits with 1 if `attribute` misses its target on planted facts, or if a peer does better there.
 """
 
@@ -21,6 +22,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +31,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LM
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from kit import print_head, print_row
-from peers import BATCH, PEERS
+from peers import BATCH, PEERS, load
 
 from kintsu.attribution import attribute, cache_gradients, lds, next_token_loss, score
 from kintsu.attribution._samples import Samples
@@ -189,16 +191,24 @@ def main() -> int:
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(tasks))
     parser.add_argument("--methods", nargs="+", choices=[*OURS, *PEERS], default=list(OURS))
     parser.add_argument("--width", type=int, default=4096)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--models", type=Path, default=Path("build"), help="keeps what was trained")
     given = parser.parse_args()
-    print_head("Task", "Method", "Figure", "Seconds")
+    print_head("Task", "Method", "Figure", "First call, s", "Again, s")
     is_missed = False
     for name in given.tasks:
         task = tasks[name](given.models / f"planted-{name}.pt")
+        next_token_loss(
+            task.model, Samples(task.samples, 1, task.tokenizer, None).batch(range(2))
+        ).sum().backward()
+        task.model.zero_grad()
         figures = {}
         for method in given.methods:
-            figures[method], seconds = judge(task, method, given.width)
-            print_row([name, method, f"{figures[method]:.2f}", f"{seconds:.1f}"])
+            load(method)
+            rounds = [judge(task, method, given.width) for _ in range(given.rounds)]
+            figures[method], first = rounds[0]
+            again = f"{median(seconds for _, seconds in rounds[1:]):.2f}" if rounds[1:] else ""
+            print_row([name, method, f"{figures[method]:.2f}", f"{first:.2f}", again])
         if task.judge is precision and "attribute" in figures:
             is_missed |= figures["attribute"] < max(TARGET, *figures.values())
     return is_missed

@@ -90,6 +90,13 @@ def product_rate(precision: str) -> float:
     return float(rate)
 
 
+def solver_seconds(queries: int) -> float:
+    """What cuSOLVER takes to factor one layer's matrix and solve for the queries, in float64."""
+    rows = torch.randn(2 * WIDTH, WIDTH, device="cuda", dtype=torch.float64)
+    gram, probes = rows.T @ rows, rows[:queries].T
+    return best_seconds(lambda: torch.cholesky_solve(probes, torch.linalg.cholesky(gram)))
+
+
 def plain_way(folder: Path) -> tuple[Any, list[float]]:
     """The scores, and the seconds of each stage."""
     train = np.load(folder / "train.npy", mmap_mode="c")
@@ -162,7 +169,7 @@ def compare_with_ceilings(
     print("Ceilings: " + ", ".join(f"{name} {rate / 1e9:.1f} GB/s" for name, rate in rates.items()))
     print(f"Reading beside a busy bus: {read_rate_beside_bus(folder / 'train.npy') / 1e9:.1f} GB/s")
     print_head("Precision", "cuBLAS, TFLOP/s", *operations, "solve", "Whole call", "Error")
-    missed, whole = [], {}
+    missed, whole, solver = [], {}, args.layers * solver_seconds(args.queries)
     for precision in args.precisions:
         products = product_rate(precision)
         torch.cuda.empty_cache()
@@ -177,13 +184,15 @@ def compare_with_ceilings(
             cells.append(f"{times[stage]:.3f} s, {share:.0%} of {bound}")
             if share < CEILING_TARGET:
                 missed.append(f"{stage} in {precision} reaches {share:.0%} of {bound}")
+        if (share := solver / times["solve"]) < CEILING_TARGET:
+            missed.append(f"solve in {precision} reaches {share:.0%} of cuSOLVER")
         off, whole[precision] = common.error(scores, exact), times["whole"]
         print_row(
             [
                 precision,
                 f"{products / 1e12:.0f}",
                 *cells,
-                f"{times['solve']:.2f} s",
+                f"{times['solve']:.2f} s, {share:.0%} of cuSOLVER",
                 f"{times['whole']:.2f} s",
                 f"{off:.1e}",
             ]
