@@ -1,17 +1,26 @@
 #include "io_threads.h"
 
+#include "clock.h"
 #include "numbers.h"
 
 #include <signal.h>
 #include <stdio.h>
 
+/* The bus is faster with whole pieces. The host's memory is faster with halves, more of which are
+ * still in the cache when the bus reads them. So a thread takes halves unless it has had to wait
+ * this long for the bus. */
+#define BUS_WAIT_SECONDS 1e-4
+
 static kintsu_status move_piece(const struct io_threads *io, uint32_t event,
-                                const struct transfer *transfer, struct piece *piece) {
+                                const struct transfer *transfer, struct piece *piece,
+                                bool *has_waited) {
     const struct device *device = io->device;
     char *place = (char *)transfer->array + piece->first * transfer->element_bytes;
     size_t bytes = piece->count * transfer->element_bytes;
     piece->data = io->staging + (event - 1) * PIECE_BYTES;
+    double began = clock_seconds();
     CHECK(ON(device, await_upload, event));
+    *has_waited = clock_seconds() - began > BUS_WAIT_SECONDS;
     if (transfer->to_device) {
         CHECK(transfer->handle(transfer, piece));
         return ON(device, upload, event, place, piece->data, bytes);
@@ -36,6 +45,7 @@ static void *work(void *user) {
     struct store_reader reader = {0};
     struct piece piece = {.reader = &reader};
     uint32_t turn = 0;
+    bool has_waited = false;
     pthread_mutex_lock(&io->lock);
     while (!io->is_ending) {
         struct transfer *transfer = io->queue;
@@ -43,8 +53,9 @@ static void *work(void *user) {
             pthread_cond_wait(&io->has_work, &io->lock);
             continue;
         }
+        size_t bytes = transfer->is_elastic && !has_waited ? PIECE_BYTES / 2 : PIECE_BYTES;
         piece.first = transfer->handed_out;
-        piece.count = min_u64(transfer->count - piece.first, PIECE_BYTES / transfer->element_bytes);
+        piece.count = min_u64(transfer->count - piece.first, bytes / transfer->element_bytes);
         transfer->handed_out += piece.count;
         transfer->in_progress++;
         if (transfer->handed_out == transfer->count) leave_queue(io, transfer);
@@ -52,7 +63,7 @@ static void *work(void *user) {
         pthread_mutex_unlock(&io->lock);
         kintsu_status status =
             move_piece(io, 1 + own->index * BUFFERS_PER_THREAD + turn++ % BUFFERS_PER_THREAD,
-                       transfer, &piece);
+                       transfer, &piece, &has_waited);
         pthread_mutex_lock(&io->lock);
         if (status != KINTSU_OK && transfer->status == KINTSU_OK) {
             transfer->status = status;

@@ -112,6 +112,7 @@ static kintsu_status fetch(struct flow *flow) {
                                  .count = rows * pass->window.width,
                                  .element_bytes = dtype_bytes(pass->store->dtype),
                                  .to_device = true,
+                                 .is_elastic = true,
                                  .handle = read_piece,
                                  .user = &slot->chunk};
     io_threads_submit(&pass->run->io, &slot->in);

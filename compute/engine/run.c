@@ -7,15 +7,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #define SLIGHT_DAMPING 0.01
-
-double clock_seconds(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 void report_progress(struct run *run, kintsu_progress progress) {
     const kintsu_attribution *job = &run->request.job;
