@@ -1,8 +1,8 @@
 """Time the projectors beside plain PyTorch and the memory's bandwidth.
 
 Needs a GPU and kintsu's Python package. Prints Markdown, and exits with 1 unless SJLT is 8 times as
-fast as `index_add_` on 64 x 4M to 4096 in each type, and FactGraSS, as called, twice as fast as its
-PyTorch form over a block of Llama-3.1-8B in bfloat16.
+fast as `index_add_` in every row, and FactGraSS, as called, twice as fast as its PyTorch form over
+a block of Llama-3.1-8B in bfloat16.
 
 Both sides get the same tables, sum in float32 and write into columns of a wider tensor. PyTorch's
 figure is that of the fastest of its forms. Inputs are random, and take turns so that none is still
@@ -186,7 +186,7 @@ def run_sjlt(ceiling: float) -> bool:
         name = f"{samples:,} x {inputs:,} to {width:,}" + f", c = {copies}" * (copies > 1)
         speed = f"{own.called:,.0f}", f"{rate / 1e3:,.0f}", f"{rate / ceiling:.0%}"
         row(name, dtype, *speed, f"{peer.called:,.0f}", f"{ratios[-1]:.1f}")
-    return min(ratios[:3]) >= 8
+    return min(ratios) >= 8
 
 
 def compare(name: str, dtype: Any, own: Times, peer: Times, floor: float) -> None:

@@ -135,7 +135,10 @@ def prose(saved: Path) -> Task:
             return ({"input_ids": b, "labels": b} for b in texts[order].split(50))
 
         torch.manual_seed(0)
-        return train(GPT2LMHeadModel(config), batches, 8, 3e-3, saved.with_suffix(f".{name}.pt"))
+        # The manual changes with Python's version.
+        return train(
+            GPT2LMHeadModel(config), batches, 8, 3e-3, saved.with_suffix(f".{len(words)}.{name}.pt")
+        )
 
     torch.manual_seed(1)
     halves = [torch.randperm(len(texts))[: len(texts) // 2] for _ in range(40)]

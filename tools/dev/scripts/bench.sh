@@ -39,7 +39,7 @@ else
     echo "SKIPPED bench/jobs: it needs a GPU, and the packages that compare.py names"
 fi
 if [ "$driver" = cuda ] && python3 -c 'import kintsu, torch' 2>/dev/null; then
-    for benchmark in adapter_latency memory_needed pinned recording attribution/speed attribution/level attribution/projection; do
+    for benchmark in adapter_latency memory_needed pinned recording attribution/caching attribution/speed attribution/level attribution/projection; do
         python3 "bench/$benchmark.py" || status=$?
     done
 else
