@@ -16,7 +16,7 @@
 /* The warps that are tried for a run. More would take longer and hardly spare a conflict. */
 #define CHOICES 4
 
-/* Each part reads all the values. Beyond this many, gathering them is as fast. */
+/* Each part reads all the values, and a tile grows with the parts. */
 #define MAX_PARTS 4
 
 _Static_assert(MAX_PARTS *USUAL_TERMS + SCATTER_TILE_UNIT <= SCATTER_MAX_TILE,
