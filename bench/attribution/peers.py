@@ -33,7 +33,7 @@ def with_linear_layers(model: Any) -> Any:
     return model
 
 
-def dattri(model: Any, samples: Padded, queries: Padded, width: int, _: Path) -> Any:
+def dattri(model: Any, samples: Padded, queries: Padded, width: int, folder: Path) -> Any:
     """FactGraSS, which is kintsu's default projector too."""
     from dattri.algorithm.factgrass import FactGraSSAttributor
     from dattri.task import AttributionTask
@@ -44,7 +44,8 @@ def dattri(model: Any, samples: Padded, queries: Padded, width: int, _: Path) ->
     model = with_linear_layers(model)
     task = AttributionTask(loss, model, model.state_dict())
     options = {"damping": DAMPING, "device": str(model.device), "proj_dim": width}
-    attributor = FactGraSSAttributor(task, offload="none", **options)
+    # Without a folder, it would share its list of batches with other runs, in the current one.
+    attributor = FactGraSSAttributor(task, offload="none", cache_dir=str(folder), **options)
     train, test = (DataLoader(StackDataset(**each), BATCH) for each in (samples, queries))
     attributor.cache(train)
     return attributor.attribute(train, test)
