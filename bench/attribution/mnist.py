@@ -50,7 +50,7 @@ def losses(model: Any, batch: Data) -> torch.Tensor:
 
 
 def train(data: Data, rows: torch.Tensor) -> Any:
-    """On the CPU, which is the faster for so small a model."""
+    """On the CPU, since so small a model would leave a GPU idle."""
     data = data[0].cpu(), data[1].cpu()
     hidden = [(nn.Linear(*sizes), nn.ReLU(), nn.Dropout(0.1)) for sizes in ((784, 128), (128, 64))]
     model = nn.Sequential(*hidden[0], *hidden[1], nn.Linear(64, 10))

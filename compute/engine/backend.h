@@ -101,7 +101,8 @@ struct backend {
                             uint64_t width, float *to, uint64_t to_pitch);
 
     /* The Cholesky factor, in place, from the upper triangle. It leaves an int at the start of the
-     * workspace: the row from 1 at which the matrix is not positive definite, or 0. */
+     * workspace: the row from 1 at which the matrix is not positive definite, or 0, or
+     * less if the arguments were refused. */
     const char *(*factor_bytes)(void *own, uint64_t width, uint64_t *workspace_bytes);
     const char *(*factor)(void *own, double *matrix, uint64_t width, void *workspace,
                           uint64_t workspace_bytes);

@@ -176,10 +176,9 @@ static const char *factor_bytes(void *own, uint64_t width, uint64_t *workspace_b
 static const char *factor(void *own, double *matrix, uint64_t width, void *workspace,
                           uint64_t workspace_bytes) {
     (void)workspace_bytes;
-    int *bad_row = workspace;
     int size = (int)width;
-    ((struct cpu *)own)->blas->dpotrf("L", &size, matrix, &size, bad_row, 1);
-    return *bad_row >= 0 ? NULL : "dpotrf refused its arguments";
+    ((struct cpu *)own)->blas->dpotrf("L", &size, matrix, &size, workspace, 1);
+    return NULL;
 }
 
 static const char *solve(void *own, const double *factored, uint64_t width, double *rows,

@@ -1,6 +1,6 @@
 #include "io_threads.h"
 
-#include "clock.h"
+#include "base/timing.h"
 #include "numbers.h"
 
 #include <signal.h>
@@ -9,7 +9,7 @@
 /* The bus is faster with whole pieces. The host's memory is faster with halves, more of which are
  * still in the cache when the bus reads them. So a thread takes halves unless it has had to wait
  * this long for the bus. */
-#define BUS_WAIT_SECONDS 1e-4
+#define BUS_WAIT_NS 100000
 
 static kintsu_status move_piece(const struct io_threads *io, uint32_t event,
                                 const struct transfer *transfer, struct piece *piece,
@@ -18,9 +18,9 @@ static kintsu_status move_piece(const struct io_threads *io, uint32_t event,
     char *place = (char *)transfer->array + piece->first * transfer->element_bytes;
     size_t bytes = piece->count * transfer->element_bytes;
     piece->data = io->staging + (event - 1) * PIECE_BYTES;
-    double began = clock_seconds();
+    uint64_t began = timing_steady_ns();
     CHECK(ON(device, await_upload, event));
-    *has_waited = clock_seconds() - began > BUS_WAIT_SECONDS;
+    *has_waited = timing_steady_ns() - began > BUS_WAIT_NS;
     if (transfer->to_device) {
         CHECK(transfer->handle(transfer, piece));
         return ON(device, upload, event, place, piece->data, bytes);

@@ -26,7 +26,7 @@ struct transfer {
     uint64_t count;
     size_t element_bytes;
     bool to_device;
-    bool is_elastic; /* Otherwise every piece but the last has PIECE_BYTES. */
+    bool is_elastic; /* Otherwise pieces are whole, which a checkpoint's sum relies on. */
     /* Fills a piece before its copy, or takes it after. Pieces run at once, in any order. */
     kintsu_status (*handle)(const struct transfer *transfer, const struct piece *piece);
     void *user;

@@ -28,7 +28,7 @@ struct pass {
     uint64_t rows;
     uint64_t chunk_rows; /* At most. */
     kintsu_dtype dtype;
-    kintsu_status (*work)(const struct chunk *chunk); /* It only queues. */
+    kintsu_status (*work)(const struct chunk *chunk); /* The pass waits for what it queues. */
     /* If set, it queues what the device is to do while the last results are taken. */
     kintsu_status (*queue_more)(const struct pass *pass);
     struct outlet outlets[PASS_OUTLETS];

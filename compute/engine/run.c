@@ -2,6 +2,7 @@
 #include "run.h"
 
 #include "base/host_room.h"
+#include "base/timing.h"
 #include "numbers.h"
 
 #include <stdarg.h>
@@ -9,6 +10,10 @@
 #include <stdlib.h>
 
 #define SLIGHT_DAMPING 0.01
+
+double clock_seconds(void) {
+    return (double)timing_steady_ns() / 1e9;
+}
 
 void report_progress(struct run *run, kintsu_progress progress) {
     const kintsu_attribution *job = &run->request.job;

@@ -3,7 +3,6 @@
 #define KINTSU_COMPUTE_RUN_H
 
 #include "checkpoint.h"
-#include "clock.h"
 #include "files.h"
 #include "io_threads.h"
 
@@ -49,5 +48,7 @@ size_t equal_layers(const struct run *run, const struct group *group, size_t lay
 void report_progress(struct run *run, kintsu_progress progress);
 
 __attribute__((format(printf, 2, 3))) void report_note(struct run *run, const char *format, ...);
+
+double clock_seconds(void);
 
 #endif

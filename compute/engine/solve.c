@@ -130,6 +130,7 @@ static kintsu_status check_factor(struct solver *solver) {
     CHECK(read_diagonal(solver, BLOCK_FACTOR, solver->pivots));
     CHECK(ON(&run->device, copy, OWN_EVENT, &bad_row, solver->scope.blocks[BLOCK_WORKSPACE],
              sizeof bad_row, false));
+    if (bad_row < 0) return device_failure("potrf refused its arguments");
     for (uint64_t i = 0; !bad_row && i < solver->width; i++)
         if (!(solver->pivots[i] * solver->pivots[i] > LEAST_PIVOT * solver->diagonal[i]))
             bad_row = (int)i + 1;
@@ -169,15 +170,14 @@ static kintsu_status begin_layer(struct solver *solver) {
     double trace = 0;
     for (uint64_t i = 0; i < solver->width; i++)
         trace += solver->diagonal[i];
+    solver->mean = trace / (double)solver->width;
     if (!isfinite(trace))
         return FAIL(KINTSU_ERR_DATA, "the gradients of %s are so large that their squares overflow",
                     layer_text(&request->train, solver->layer).text);
-    if (request->gram_dtype != KINTSU_FLOAT64 && trace > 0 &&
-        trace / (double)solver->width < LEAST_MEAN)
+    if (request->gram_dtype != KINTSU_FLOAT64 && trace > 0 && solver->mean < LEAST_MEAN)
         return FAIL(KINTSU_ERR_DATA,
                     "the gradients of %s are so small that their squares underflow",
                     layer_text(&request->train, solver->layer).text);
-    solver->mean = trace / (double)solver->width;
     return queue_factor(solver);
 }
 

@@ -41,6 +41,7 @@ static const struct trial trials[] = {
     {FLAT(KINTSU_SJLT, 20011, 8191, .copies = 2), .samples = 3},
     {FLAT(KINTSU_SJLT, 20011, 16384, ), .samples = 3, .gap = 1},
     {FLAT(KINTSU_SJLT, 30011, 16385, .copies = 2), .samples = 5, .gap = 1},
+    {FLAT(KINTSU_SJLT, 1001, 16385, ), .samples = 35},
     {FLAT(KINTSU_SJLT, 30011, 65535, ), .samples = 2, .gap = 3},
     {FLAT(KINTSU_SJLT, 9001, 150001, .copies = 3), .samples = 1},
     {FLAT(KINTSU_SJLT, 1001, 262145, ), .samples = 9},
@@ -79,6 +80,7 @@ static const struct trial trials[] = {
 /* In bfloat16 alone, in which each of their arrays spans 8 GiB. */
 static const struct trial far_trials[] = {
     {FLAT(KINTSU_SJLT, 20011, 100, ), .samples = 3, .far = FAR},
+    {FLAT(KINTSU_SJLT, 1001, 16385, ), .samples = 3, .far = FAR},
     {FLAT(KINTSU_SJLT, 1001, 262145, ), .samples = 3, .far = FAR},
     {FLAT(KINTSU_MASK, 2 * FAR, 300, ), .samples = 1},
     {FLAT(KINTSU_GRASS, FAR, 50, ), .samples = 2},
